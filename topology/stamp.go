@@ -1,0 +1,50 @@
+package topology
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+)
+
+// stamp lists what the edits added, as "path=checksum" words.
+//
+// ValidateTopology sees only the last patch's variables, so it cannot work out what should be there.
+// The stamp tells it. It lives in the template's own annotations, which survive a patch that replaces
+// the spec and whose change replaces no machine.
+func stamp(edits []edit) string {
+	var words []string
+	for _, e := range edits {
+		if e.mark != "" {
+			words = append(words, strings.Join(e.path, "/")+"="+checksum(e.mark))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func checksum(mark string) string {
+	return strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(mark))), 16)
+}
+
+// CheckStamp refuses a template that has lost something that Latchkey added to it.
+func (o *Object) CheckStamp() error {
+	var (
+		scanned string
+		present []string
+	)
+	for word := range strings.FieldsSeq(o.Annotation(v1alpha1.PatchedAnnotation)) {
+		path, want, _ := strings.Cut(word, "=")
+		if path != scanned {
+			scanned, present = path, present[:0]
+			o.Get(strings.Split(path, "/")...).eachString(func(s string) { present = append(present, checksum(s)) })
+		}
+		if !slices.Contains(present, want) {
+			return fmt.Errorf("%s: a later patch removed what Latchkey added to %s. List the latchkey patch last in the ClusterClass's spec.patches",
+				o, strings.ReplaceAll(path, "/", "."))
+		}
+	}
+	return nil
+}
