@@ -1,0 +1,3 @@
+package node
+
+func linuxInstaller() []byte { return []byte("exit 1\n") }

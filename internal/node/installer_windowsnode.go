@@ -1,0 +1,3 @@
+package node
+
+func windowsInstaller() []byte { return []byte("exit 1\n") }

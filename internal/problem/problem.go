@@ -1,0 +1,30 @@
+// Package problem types the errors that only a user can fix.
+//
+// A controller shows a Problem in a condition and waits for a change. It retries any other error.
+package problem
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Problem is a fault in a user's input.
+type Problem struct {
+	// Reason becomes the reason of a condition.
+	Reason string
+	// Message names the object, the cause and the fix. It never holds a secret value.
+	Message string
+}
+
+// New returns a Problem with a formatted message.
+func New(reason, format string, args ...any) error {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// As returns the Problem within an error, or nil.
+func As(err error) *Problem {
+	p, _ := errors.AsType[*Problem](err)
+	return p
+}
+
+func (p *Problem) Error() string { return p.Message }
