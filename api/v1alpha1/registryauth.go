@@ -20,6 +20,27 @@ type RegistryAuth struct {
 	// +kubebuilder:validation:MaxItems=32
 	PullSecrets []PullSecret `json:"pullSecrets,omitempty"`
 
+	// mirrors lists the endpoints that nodes try before a registry. An endpoint uses the login that
+	// pullSecrets holds for its own host.
+	// +optional
+	// +listType=map
+	// +listMapKey=registry
+	// +kubebuilder:validation:MaxItems=32
+	Mirrors []Mirror `json:"mirrors,omitempty"`
+
+	// certificateAuthorities lists the private CAs that nodes trust, each for one registry or mirror.
+	// +optional
+	// +kubebuilder:validation:MaxItems=32
+	CertificateAuthorities []CertificateAuthority `json:"certificateAuthorities,omitempty"`
+
+	// sandboxImage is the pause image that containerd starts every pod with, with a tag or a digest.
+	// It must exist for each operating system in scope. Default: the node's own.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9\[][-A-Za-z0-9_.:/@+\[\]]*$`
+	SandboxImage string `json:"sandboxImage,omitempty"`
+
 	// live tunes the delivery to running nodes.
 	// +optional
 	Live *LiveUpdate `json:"live,omitempty"`
@@ -37,6 +58,81 @@ type PullSecret struct {
 	// nodes narrows the nodes that get the logins in this Secret. Default: All.
 	// +optional
 	Nodes Nodes `json:"nodes,omitempty"`
+}
+
+// AnyRegistry, as a Mirror's registry, stands for every registry that has no Mirror of its own.
+const AnyRegistry = "*"
+
+// Mirror sends the pulls for a registry to other endpoints.
+type Mirror struct {
+	// registry is the host, with its port if any, as image names spell it. "*" stands for every registry
+	// that has no entry of its own.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=259
+	// +kubebuilder:validation:XValidation:rule="self == '*' || self.matches('^([-A-Za-z0-9.]+|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?$')",message="must be a host such as docker.io or registry.example.com:5000, with no scheme or path, or * for every registry"
+	Registry string `json:"registry"`
+
+	// endpoints are tried in order.
+	// +required
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	Endpoints []MirrorEndpoint `json:"endpoints"`
+
+	// fallback set to false keeps nodes from trying the registry itself after the last endpoint. Default: true.
+	// +optional
+	Fallback *bool `json:"fallback,omitempty"`
+}
+
+// MirrorEndpoint is one server that holds a registry's images.
+type MirrorEndpoint struct {
+	// url is the endpoint's address, such as https://mirror.example.com. Its login belongs in a pull Secret.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('^https?://[^/@?# ]+(/[^?# ]*)?$')",message="must start with https:// or http://, and hold no login, query or space"
+	URL string `json:"url"`
+
+	// overridePath says that the URL's path is the root of the registry API, as in
+	// https://mirror.example.com/v2/hub. Otherwise /v2 is added to it. Default: false.
+	// +optional
+	OverridePath bool `json:"overridePath,omitempty"`
+}
+
+// CertificateAuthority makes nodes trust a private CA for one host.
+// +kubebuilder:validation:XValidation:rule="has(self.secret) != has(self.configMap)",message="set exactly one of secret and configMap"
+type CertificateAuthority struct {
+	// registry is the host, with its port if any, of a registry or of a mirror's endpoint.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=259
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([-A-Za-z0-9.]+|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?$')",message="must be a host such as registry.example.com:5000, with no scheme, path or *"
+	Registry string `json:"registry"`
+
+	// secret locates PEM certificates in a Secret.
+	// +optional
+	Secret *CertificateSource `json:"secret,omitempty"`
+
+	// configMap locates PEM certificates in a ConfigMap.
+	// +optional
+	ConfigMap *CertificateSource `json:"configMap,omitempty"`
+}
+
+// CertificateSource names one key of a Secret or a ConfigMap.
+type CertificateSource struct {
+	// name is the name of the object, in the Cluster's namespace.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name"`
+
+	// key is the key that holds the certificates. Default: ca.crt.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
+	Key string `json:"key,omitempty"`
 }
 
 // Delivery says how registry settings reach nodes.
