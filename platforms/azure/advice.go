@@ -1,0 +1,55 @@
+package azure
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+// NeedsLogin reports whether the host is an ACR that the pool's nodes have no identity for. It is false
+// where Latchkey cannot tell, because the answer is used to refuse a Cluster.
+func (Platform) NeedsLogin(c *topology.Cluster, p *topology.Pool, host string) bool {
+	host = normalHost(host)
+	if registryName(host) == "" || usesIdentity(c, p, host) {
+		return false
+	}
+	// AKS always has a kubelet identity, and a template that is not there may yet bring its own provider.
+	return !onAKS(c, p) && p.Bootstrap != nil && p.Bootstrap.Exists() && ownProviders(p) == ""
+}
+
+// RefusedPullFix returns the command that lets the pool's identity pull from the host.
+func (Platform) RefusedPullFix(c *topology.Cluster, p *topology.Pool, host string) string {
+	host = normalHost(host)
+	name := registryName(host)
+	if name == "" || !usesIdentity(c, p, host) {
+		return ""
+	}
+	return fmt.Sprintf(`az role assignment create --role AcrPull --assignee-principal-type ServicePrincipal `+
+		`--assignee-object-id "$(az identity show --ids '%s' --query principalId -o tsv)" `+
+		`--scope "$(az acr show --name %s --query id -o tsv)"`, armID(p.Variables.ACRPull.IdentityID), name)
+}
+
+func usesIdentity(c *topology.Cluster, p *topology.Pool, host string) bool {
+	home, err := cloudOf(c)
+	if !getsIdentity(p) || err != nil || !home.serves(host) {
+		return false
+	}
+	return onAKS(c, p) || slices.ContainsFunc(matchImages(p.Variables.ACRPull), func(glob string) bool {
+		// As in the kubelet, a * stays within one label.
+		matched, err := path.Match(strings.ReplaceAll(glob, ".", "/"), strings.ReplaceAll(host, ".", "/"))
+		return matched && err == nil
+	})
+}
+
+// registryName returns the name of the registry behind an ACR host, or "" for any other host.
+func registryName(host string) string {
+	host, _, _ = strings.Cut(host, ":")
+	if !slices.ContainsFunc(clouds, func(c cloud) bool { return c.serves(host) }) {
+		return ""
+	}
+	// A name has no hyphen: one starts the hash that protects the host against reuse.
+	return host[:strings.IndexAny(host, ".-")]
+}
