@@ -38,7 +38,7 @@ type RegistryAuth struct {
 	// +optional
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9\[][-A-Za-z0-9_.:/@+\[\]]*$`
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][-A-Za-z0-9_.:/@+]*$`
 	SandboxImage string `json:"sandboxImage,omitempty"`
 
 	// live tunes the delivery to running nodes.
@@ -70,7 +70,7 @@ type Mirror struct {
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=259
-	// +kubebuilder:validation:XValidation:rule="self == '*' || self.matches('^([-A-Za-z0-9.]+|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?$')",message="must be a host such as docker.io or registry.example.com:5000, with no scheme or path, or * for every registry"
+	// +kubebuilder:validation:XValidation:rule="self == '*' || self.matches('^[-A-Za-z0-9.]+(:[0-9]+)?$')",message="must be a host such as docker.io or registry.example.com:5000, with no scheme or path, or * for every registry"
 	Registry string `json:"registry"`
 
 	// endpoints are tried in order.
@@ -106,7 +106,7 @@ type CertificateAuthority struct {
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=259
-	// +kubebuilder:validation:XValidation:rule="self.matches('^([-A-Za-z0-9.]+|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?$')",message="must be a host such as registry.example.com:5000, with no scheme, path or *"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[-A-Za-z0-9.]+(:[0-9]+)?$')",message="must be a host such as registry.example.com:5000, with no scheme, path or *"
 	Registry string `json:"registry"`
 
 	// secret locates PEM certificates in a Secret.

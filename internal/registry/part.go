@@ -26,17 +26,29 @@ func Part(p *topology.Pool) (node.Part, bool) {
 		LiveOnly:     !v.Delivery.AtBootstrap(),
 		AffectsPulls: true,
 		Build: func(ctx context.Context, sources *source.Set) (*node.Bundle, error) {
-			return &node.Bundle{Name: PartName}, CheckSources(ctx, v, sources)
+			k, err := Logins(ctx, v, p, sources)
+			if err != nil {
+				return nil, err
+			}
+			return k.bundle(p), nil
 		},
 	}, true
 }
 
+func (k *Keyring) bundle(p *topology.Pool) *node.Bundle {
+	b := &node.Bundle{Name: PartName, Previews: map[string]node.Preview{}, Notes: k.notes(p)}
+	// RKE2 nodes get config.json too: it can hold paths and globs, and follows a rotation with no restart.
+	k.addKubelet(b, p.OS)
+	if p.Provider == topology.RKE2 {
+		k.addRKE2(b, p.OS)
+	} else {
+		k.addContainerd(b)
+	}
+	return b
+}
+
 // CheckSources reads every source that the variable names, whichever nodes it is for.
 func CheckSources(ctx context.Context, v *v1alpha1.RegistryAuth, sources *source.Set) error {
-	for _, s := range v.PullSecrets {
-		if _, err := sources.Secret(ctx, s.Name, "registryAuth.pullSecrets"); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := load(ctx, v, func(v1alpha1.Nodes) bool { return true }, sources)
+	return err
 }
