@@ -3,7 +3,7 @@
 
 NODE_BIN := $(CURDIR)/.cache/bin
 
-# The test node uses the native snapshotter and exports no traces.
+# The test node uses the overlayfs snapshotter and exports no traces.
 CONTAINERD_TAGS := no_aufs,no_btrfs,no_devmapper,no_zfs,no_tracing
 
 NODE_TOOLS := $(NODE_BIN)/containerd-1/containerd $(NODE_BIN)/containerd-2/containerd $(NODE_BIN)/acr-credential-provider
