@@ -151,6 +151,11 @@ func (n *Node) installImage(opts Options, links map[string]string) {
 		n.WriteFile("/opt/cni/bin/"+plugin, []byte(cniPlugin), 0o755)
 	}
 	for link, program := range links {
+		if slices.Contains(opts.Programs, path.Base(link)) {
+			// It may be a script that finds its files from $0, which a link would mislead.
+			n.WriteFile(link, fmt.Appendf(nil, "#!/bin/sh\nexec '%s' \"$@\"\n", strings.ReplaceAll(program, "'", `'\''`)), 0o755)
+			continue
+		}
 		n.must(n.root.MkdirAll(inRoot(path.Dir(link)), 0o755))
 		n.must(n.root.Symlink(program, inRoot(link)))
 	}

@@ -42,6 +42,14 @@ func TestANodeIsCutOffFromTheHost(t *testing.T) {
 	}
 }
 
+func TestFurtherProgramsRunOnTheNode(t *testing.T) {
+	t.Parallel()
+	n := realnode.Start(t, realnode.Options{NoSandboxImage: true, Programs: []string{"pwsh"}})
+	if got := n.MustRun("pwsh", "-NoProfile", "-Command", "[Environment]::MachineName"); strings.TrimSpace(got) != n.Name {
+		t.Errorf("pwsh ran on %q, want %q", got, n.Name)
+	}
+}
+
 func TestSystemctlRunsTheRealContainerd(t *testing.T) {
 	t.Parallel()
 	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
