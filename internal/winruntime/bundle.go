@@ -20,13 +20,13 @@ const (
 	// The last one that suits is used.
 	configRecord = "new-config"
 	// One key for a config that the node has. Fields: the oldest containerd that it suits, the config's
-	// version (2, or 3 for 3 and later), the key's path with a line for each part, the TOML value.
+	// version (2, or 3 for 3 and later), the table's header, the key, the TOML value.
 	settingRecord = "setting"
 	// Fields: path.
 	folderRecord = "folder"
 	// No fields.
 	smbRecord = "smb"
-	// Fields: the name of a process, or "" for the node's containerd.exe and ctr.exe.
+	// Fields: the folder of containerd.exe and ctr.exe, or "" for that of the containerd service.
 	defenderRecord = "defender"
 	// Fields: reference, Windows build or "", failure policy.
 	pullRecord = "pull"
@@ -37,7 +37,7 @@ const (
 const (
 	// RKE2 pulls the images in each text file of this folder through its own containerd.
 	rke2ImageList = "C:/var/lib/rancher/rke2/agent/images/latchkey.txt"
-	// This is a link to a folder that differs by version.
+	// RKE2 unpacks its programs into a folder that is named for its version.
 	rke2Programs = `C:\var\lib\rancher\rke2\data\*\bin\`
 )
 

@@ -16,6 +16,10 @@ const (
 	defaultSandboxImage = "registry.k8s.io/pause:3.10"
 	defaultCNIBinDir    = "C:/opt/cni/bin"
 	defaultCNIConfDir   = "C:/etc/cni/net.d"
+
+	// These are containerd's own defaults. As a service it opens a log in the first before it creates either.
+	rootDir  = "C:/ProgramData/containerd/root"
+	stateDir = "C:/ProgramData/containerd/state"
 )
 
 // layout says where a range of containerd releases keeps the settings.
@@ -77,28 +81,33 @@ func (l *layout) settings(sandboxImage, binDir, confDir string) []setting {
 func addConfig(b *node.Bundle, c *v1alpha1.Containerd) error {
 	sandboxImage := strings.TrimSpace(c.SandboxImage)
 	binDir, confDir := cmp.Or(c.CNIBinDir, defaultCNIBinDir), cmp.Or(c.CNIConfDir, defaultCNIConfDir)
-	b.Add(folderRecord, binDir)
-	b.Add(folderRecord, confDir)
+	for _, folder := range []string{rootDir, stateDir, binDir, confDir} {
+		b.Add(folderRecord, folder)
+	}
 	for _, l := range layouts {
-		config, err := wholeConfig(l.version, l.settings(cmp.Or(sandboxImage, defaultSandboxImage), binDir, confDir))
+		whole := nested(l.settings(cmp.Or(sandboxImage, defaultSandboxImage), binDir, confDir)...)
+		whole["version"] = l.version
+		config, err := toml.Marshal(whole)
 		if err != nil {
 			return fmt.Errorf("encoding containerd's config: %w", err)
 		}
 		b.Add(configRecord, l.since, string(config))
 		for _, s := range l.settings(sandboxImage, c.CNIBinDir, c.CNIConfDir) {
-			line, err := toml.Marshal(map[string]any{"v": s.value})
+			// The encoder ends a document of one setting with its table's header and its line.
+			document, err := toml.Marshal(nested(s))
 			if err != nil {
 				return fmt.Errorf("encoding containerd's config: %w", err)
 			}
-			value := strings.TrimSpace(strings.TrimPrefix(string(line), "v = "))
-			b.Add(settingRecord, l.since, strconv.Itoa(l.version), strings.Join(s.path, "\n"), value)
+			lines := strings.Split(strings.TrimSpace(string(document)), "\n")
+			key, value, _ := strings.Cut(lines[len(lines)-1], " = ")
+			b.Add(settingRecord, l.since, strconv.Itoa(l.version), lines[len(lines)-2], key, value)
 		}
 	}
 	return nil
 }
 
-func wholeConfig(version int, settings []setting) ([]byte, error) {
-	root := map[string]any{"version": version}
+func nested(settings ...setting) map[string]any {
+	root := map[string]any{}
 	for _, s := range settings {
 		table, last := root, len(s.path)-1
 		for _, name := range s.path[:last] {
@@ -111,5 +120,5 @@ func wholeConfig(version int, settings []setting) ([]byte, error) {
 		}
 		table[s.path[last]] = s.value
 	}
-	return toml.Marshal(root)
+	return root
 }

@@ -1,0 +1,61 @@
+# The kubelet's config.json.
+#
+# Values stay as the text that they were. ConvertFrom-Json refuses keys that differ only in case, may
+# turn a password into a date, and quotes its input when it fails.
+
+$JsonString = '"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+
+# Shrinks each well-formed value to one character, from the inside out.
+function Test-JsonObject($Text) {
+    if ($Text -notmatch '^\s*\{' -or $Text -match '[\x01\x02]') { return $false }
+    $shape = $Text -creplace $JsonString, [char]1 -creplace 'true|false|null|-?\d+(\.\d+)?([eE][-+]?\d+)?', [char]2 -replace '[ \t\r\n]'
+    do {
+        $length = $shape.Length
+        $shape = $shape -replace '\[([\x01\x02](,[\x01\x02])*)?\]|\{(\x01:[\x01\x02](,\x01:[\x01\x02])*)?\}', [char]2
+    } while ($shape.Length -lt $length)
+    $length -eq 1
+}
+
+function Get-Members($Object) {
+    $value = "(?:$JsonString" + '|(?<open>[\[{])|(?<-open>[\]}])|(?(open)[^"\[\]{}]|[^",\[\]{}]))+'
+    foreach ($m in [regex]::Matches("$Object", "\G[\s{,]*(?<key>$JsonString)\s*:\s*(?<value>$value)")) {
+        @{ Key = $m.Groups['key'].Value; Name = ConvertFrom-Quoted $m.Groups['key'].Value; Value = $m.Groups['value'].Value.Trim() }
+    }
+}
+
+function Get-Value($Object, $Name) { foreach ($m in Get-Members $Object) { if ($m.Name -eq $Name) { return $m.Value } } }
+
+function Join-Members($Members) { '{' + (@(foreach ($m in $Members) { "$($m.Key):$($m.Value)" }) -join ',') + '}' }
+
+function Get-LoginsPath { Get-Path 'C:/var/lib/kubelet/config.json' }
+
+function Add-KubeletLogins($Record) {
+    $path = if ($Record) { Get-Path $Record.Fields[0] } else { Get-LoginsPath }
+    $text = (ConvertFrom-Data (Read-File $path)).Trim()
+    if (!$Record -and $text -cnotmatch '"latchkey(Replaced)?"\s*:') { return }
+    if ($text -and !(Test-JsonObject $text)) { throw "$path is not a JSON object, so logins cannot be added to it. Correct or delete it" }
+
+    $auths = @(Get-Members (Get-Value $text 'auths') | Where-Object { (Get-Value $_.Value 'latchkey') -ne 'true' })
+    foreach ($m in Get-Members (Get-Value $text 'latchkeyReplaced')) {
+        if (!($auths | Where-Object { $_.Name -ceq $m.Name })) { $auths += $m }
+    }
+    $top = @(Get-Members $text | Where-Object { 'auths', 'latchkeyReplaced' -notcontains $_.Name })
+    if ($Record) {
+        $replaced = @($auths | Where-Object { $_.Name.ToLowerInvariant() -cmatch $Record.Fields[2] })
+        $auths = @($auths | Where-Object { $replaced -notcontains $_ }) + @(Get-Members (Get-Value $Record.Fields[1] 'auths'))
+        if ($replaced) { $top += @{ Key = '"latchkeyReplaced"'; Value = Join-Members $replaced } }
+    }
+    $Run.Plan[$path] = $null
+    if ($auths -or $top) { $Run.Plan[$path] = ConvertTo-Data ((Join-Members (@(@{ Key = '"auths"'; Value = Join-Members $auths }) + $top)) + "`n") }
+}
+
+# Returns the entries that the kubelet would try for an image, in its order.
+function Find-KubeletLogins($Image) {
+    $found = foreach ($m in Get-Members (Get-Value (ConvertFrom-Data (Read-File (Get-LoginsPath))) 'auths')) {
+        $key = $m.Name -replace '^https?://' -replace '^([^/]+)/v[12]/', '$1/' -replace '^([^/]+)/$', '$1' -replace '^index\.docker\.io$', 'docker.io'
+        $registry, $prefix = $key -split '/', 2
+        $pattern = '^' + [regex]::Escape($registry).Replace('\*', '[^./:]*') + '/' + [regex]::Escape("$prefix")
+        if (($Image -replace '@.*' -replace ':[^/]*$') -cmatch $pattern) { @{ Order = [BitConverter]::ToString([Text.Encoding]::UTF8.GetBytes($key)).Replace('-', ''); Value = $m.Value } }
+    }
+    $found | Sort-Object -Descending -Property { $_.Order } | ForEach-Object { $_.Value }
+}

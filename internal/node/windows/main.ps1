@@ -1,0 +1,68 @@
+# One run: read the bundles, plan every change, check the plan, and only then touch the node.
+
+function Open-Run {
+    $Run.Dir = Get-Path 'C:/ProgramData/latchkey'
+    $Run.Work = "$($Run.Dir)/work-$([guid]::NewGuid())"
+    New-Folder $Run.Dir
+    # cloudbase-init writes the bundles readable by all.
+    foreach ($path in @($Run.Dir) + [IO.Directory]::GetFiles($Run.Dir, '*.bundle')) { Protect-Path $path }
+    $Run.Lock = Invoke-Retried 'waiting for another run to end' { [IO.File]::Open("$($Run.Dir)/lock", 'OpenOrCreate', 'Write', 'None') } 100 -Quietly
+    $Run.Log = "$($Run.Dir)/install.log"
+    if ([IO.FileInfo]::new($Run.Log).Length -gt 1MB) {
+        [IO.File]::Delete("$($Run.Log).1")
+        [IO.File]::Move($Run.Log, "$($Run.Log).1")
+    }
+}
+
+function Read-Bundles {
+    foreach ($data in $Embedded) { Read-Bundle 'a bundle in this script' $data }
+    foreach ($file in $BundleFiles) {
+        $data = Read-File $ExecutionContext.SessionState.Path.GetUnresolvedProviderPathFromPSPath($file)
+        if ($null -eq $data) { throw "the bundle $file does not exist" }
+        Read-Bundle $file $data
+    }
+}
+
+function Add-Bundle($Bundle) {
+    foreach ($r in Get-Records $Bundle 'program') { Add-Program $r }
+    foreach ($r in Get-Records $Bundle 'file', 'rke2-file') {
+        $path = Get-Path $r.Fields[0]
+        $Bundle.Files[$path] = $r.Data[1]
+        if ($r.Kind -eq 'rke2-file') { $Run.Readers[$path] = 'rke2' }
+    }
+    Add-ImageList $Bundle
+    Add-Files $Bundle
+    $logins = Get-Records $Bundle 'kubelet-logins'
+    if ($logins -or $Bundle.Name -eq 'registry') { Add-KubeletLogins $logins }
+    $Run.Plan["$($Run.Dir)/$($Bundle.Name).bundle"] = $Bundle.Data
+}
+
+function Install-Bundles {
+    $bundles = @(Read-Bundles)
+    if (!$bundles) { throw 'no bundle was given. Usage: install.ps1 [-Live] [-RestartContainerd] BUNDLE...' }
+    Find-Containerd
+    foreach ($r in Get-Records $bundles 'containerd') { Add-Containerd $r }
+    Add-Configs $bundles
+    foreach ($bundle in $bundles) { Add-Bundle $bundle }
+
+    foreach ($r in Get-Records $bundles 'folder') { New-Folder (Get-Path $r.Fields[0]) }
+    Switch-Node
+    Set-HostSettings $bundles
+    Invoke-PrePull $bundles
+}
+
+try {
+    Open-Run
+    Install-Bundles
+    if ($Run.Pending) { Write-Log 'done, restart pending' } else { Write-Log 'done' }
+    exit 0
+}
+catch {
+    Write-Log "error: $(Get-Cause $_)"
+    exit 1
+}
+finally {
+    # A shim that still runs keeps its old file, and after a failed restore the old programs are there.
+    if (!$Run.Damaged) { try { [IO.Directory]::Delete($Run.Work, $true) } catch {} }
+    if ($Run.Lock) { $Run.Lock.Dispose() }
+}
