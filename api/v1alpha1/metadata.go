@@ -7,6 +7,13 @@ const (
 	ValidateTopologyHandler  = "validate-topology-v1"
 )
 
+// The names of the lifecycle hooks' handlers. Cluster API calls them without being told to.
+const (
+	BeforeClusterCreateHandler  = "before-cluster-create"
+	BeforeClusterUpgradeHandler = "before-cluster-upgrade"
+	AfterClusterUpgradeHandler  = "after-cluster-upgrade"
+)
+
 // ExtensionName is the name of the ExtensionConfig. Where several installations share a management
 // cluster, the name of each one's ExtensionConfig must contain it.
 const ExtensionName = "latchkey"

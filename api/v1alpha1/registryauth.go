@@ -23,8 +23,6 @@ type RegistryAuth struct {
 	// mirrors lists the endpoints that nodes try before a registry. An endpoint uses the login that
 	// pullSecrets holds for its own host.
 	// +optional
-	// +listType=map
-	// +listMapKey=registry
 	// +kubebuilder:validation:MaxItems=32
 	Mirrors []Mirror `json:"mirrors,omitempty"`
 

@@ -1,0 +1,16 @@
+# Generated files: the variables' schemas and reference, and the ClusterRole.
+
+CONTROLLER_GEN := $(CURDIR)/.cache/bin/controller-gen
+GENERATED := internal/schema/variables docs/variables.md config/rbac/role.yaml
+
+.PHONY: generate manifests verify
+generate: manifests $(CONTROLLER_GEN) ## Regenerate the schemas, the variables' reference and the RBAC
+	go generate ./internal/schema
+
+manifests: $(CONTROLLER_GEN)
+	$(CONTROLLER_GEN) rbac:roleName=latchkey paths=./internal/controllers/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
+
+verify: ## Fail if a generated file is stale
+	@before=$$(find $(GENERATED) -type f | sort | xargs cksum) && $(MAKE) --no-print-directory generate && \
+	after=$$(find $(GENERATED) -type f | sort | xargs cksum) && [ "$$before" = "$$after" ] || \
+	{ echo 'Generated files were stale. "make generate" has rewritten them: commit the result.'; exit 1; }
