@@ -79,6 +79,12 @@ func (o *Object) Status() Value { return o.root.Get("status") }
 // Annotation returns one of the object's own annotations.
 func (o *Object) Annotation(name string) string { return o.metadata.Get("annotations", name).String() }
 
+// Mentions reports whether any string in the spec is exactly that text.
+func (o *Object) Mentions(text string) (found bool) {
+	o.Spec().eachString(func(s string) { found = found || s == text })
+	return found
+}
+
 // Size is the length of the spec as JSON.
 func (o *Object) Size() int { return len(o.Spec().json.Raw) }
 

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"sync"
+
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -10,4 +12,17 @@ func Installer(os topology.OS) []byte {
 		return windowsInstaller()
 	}
 	return linuxInstaller()
+}
+
+// packedInstallers spares each reconcile of each Cluster the same compression.
+var packedInstallers sync.Map
+
+// PackedInstaller returns the value of the pool's InstallerKey. The caller must not change it.
+func PackedInstaller(p *topology.Pool) []byte {
+	key := InstallerKey(p)
+	packed, ok := packedInstallers.Load(key)
+	if !ok {
+		packed, _ = packedInstallers.LoadOrStore(key, Pack(key, Installer(p.OS)))
+	}
+	return packed.([]byte)
 }

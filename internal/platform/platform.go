@@ -4,7 +4,10 @@
 package platform
 
 import (
+	"context"
 	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -66,4 +69,12 @@ func (l List) Check(c *topology.Cluster) error {
 		}
 	}
 	return nil
+}
+
+// SourceChecker is a Platform that derives something of its own from Secrets. Creation and upgrades
+// wait while it reports a problem, so it must report only what an edit to a Secret can fix.
+type SourceChecker interface {
+	// CheckSources reads what the cluster's variables need. Before the cluster is created,
+	// its infrastructure object does not exist.
+	CheckSources(ctx context.Context, c *topology.Cluster, reader client.Reader) error
 }

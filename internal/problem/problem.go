@@ -21,6 +21,14 @@ func New(reason, format string, args ...any) error {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// Wrap makes a Problem of an error that a user must fix. It passes nil through.
+func Wrap(reason string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Problem{Reason: reason, Message: err.Error()}
+}
+
 // As returns the Problem within an error, or nil.
 func As(err error) *Problem {
 	p, _ := errors.AsType[*Problem](err)

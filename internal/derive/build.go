@@ -1,0 +1,137 @@
+package derive
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/registry"
+	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+// What kubeadm and RKE2 add to bootstrap data beside the template's content: the join configuration,
+// and on the control plane the cluster's four key pairs as well.
+const (
+	workerOverhead       = 2 << 10
+	controlPlaneOverhead = 14 << 10
+)
+
+// Result is what the derived Secret should hold.
+type Result struct {
+	// Entries are by key. A key that is wanted but could not be built has a nil entry.
+	Entries map[string]*Entry
+	// Notes are what the user should know although everything works.
+	Notes []string
+	// Err is the first fault. The entries that it does not touch are still there.
+	Err error
+}
+
+// Entry is one key of the derived Secret.
+type Entry struct {
+	// Packed is the Secret's value.
+	Packed []byte
+	// plain is what a revision is computed from, since another release may compress differently.
+	// It is nil where a change does not affect pulls.
+	plain []byte
+}
+
+// Build renders the installers and bundles of every pool whose templates exist.
+func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, sources *source.Set) *Result {
+	r := &Result{Entries: map[string]*Entry{}}
+	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, platforms.Check(c)))
+
+	// A source is checked even if no pool needs it yet, so that it holds creation rather than the first machine.
+	checked := map[*v1alpha1.RegistryAuth]bool{nil: true}
+	for _, p := range allPools(c) {
+		if v := p.Variables.RegistryAuth; !checked[v] {
+			checked[v] = true
+			r.fail(registry.CheckSources(ctx, v, sources))
+		}
+		if p.OS != "" {
+			r.addPool(ctx, p, storedParts(platforms, c, p), platforms.For(c), sources)
+		}
+	}
+	slices.Sort(r.Notes)
+	r.Notes = slices.Compact(r.Notes)
+	return r
+}
+
+func allPools(c *topology.Cluster) []*topology.Pool {
+	return append(slices.Clip(c.Pools), c.ExternalWindows())
+}
+
+// storedParts lists the parts that the derived Secret keeps for a pool. Nodes without a Machine read
+// nothing from it: they have an entry only so that live delivery and the pull check know their revision.
+func storedParts(platforms platform.List, c *topology.Cluster, p *topology.Pool) []node.Part {
+	if p.Kind != topology.External {
+		return Parts(platforms, c, p)
+	}
+	part, ok := registry.Part(p)
+	if !ok || !p.Variables.RegistryAuth.Delivery.ToRunningNodes() && p.Variables.PullCheck == nil {
+		return nil
+	}
+	part.LiveOnly = true
+	return []node.Part{part}
+}
+
+func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Part, host platform.Platform, sources *source.Set) {
+	entries, size := map[string]*Entry{}, 0
+	for i := range parts {
+		part := &parts[i]
+		key := part.Key(p)
+		r.Entries[key] = nil
+		bundle, err := part.Build(ctx, sources)
+		if err != nil {
+			r.fail(err)
+			continue
+		}
+		plain := bundle.Encode()
+		entry := &Entry{Packed: node.Pack(key, plain)}
+		if part.AffectsPulls {
+			entry.plain = plain
+		}
+		if !part.LiveOnly {
+			size += len(entry.Packed)
+		}
+		entries[key] = entry
+		r.Notes = append(r.Notes, bundle.Notes...)
+	}
+
+	if slices.ContainsFunc(parts, func(part node.Part) bool { return !part.LiveOnly }) {
+		installer := node.PackedInstaller(p)
+		r.Entries[node.InstallerKey(p)] = &Entry{Packed: installer}
+		if err := checkUserData(p, host, size, len(installer)); err != nil {
+			r.fail(err)
+			return
+		}
+	}
+	maps.Copy(r.Entries, entries)
+}
+
+func checkUserData(p *topology.Pool, host platform.Platform, bundles, installer int) error {
+	if host == nil {
+		return nil
+	}
+	rest := p.Bootstrap.Size() + workerOverhead
+	if p.Kind == topology.ControlPlane {
+		rest = p.Bootstrap.Size() + controlPlaneOverhead
+	}
+	if total := bundles + installer + rest; total > host.UserDataLimit() {
+		return problem.New(v1alpha1.TooLargeReason,
+			"The bootstrap data of %s would be about %d bytes (bundles %d, installer %d, the rest about %d), but %s allows %d. "+
+				"Give these nodes fewer logins or certificates, or set registryAuth.delivery to Live.",
+			p, total, bundles, installer, rest, host.Name(), host.UserDataLimit())
+	}
+	return nil
+}
+
+func (r *Result) fail(err error) {
+	if r.Err == nil {
+		r.Err = err
+	}
+}

@@ -1,0 +1,70 @@
+package derive
+
+import (
+	"crypto/rand"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+)
+
+// saltKey holds the key of the revisions' HMAC. Revisions appear on Nodes and in annotations, where a
+// plain hash would let a reader test guesses at a password.
+const saltKey = "salt"
+
+// Unwanted lists the Secret's keys that no variable asks for any more.
+func (r *Result) Unwanted(secret *corev1.Secret) []string {
+	var keys []string
+	for key := range secret.Data {
+		if _, wanted := r.Entries[key]; !wanted && key != saltKey {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// Apply brings the derived Secret up to date, and removes the given keys. A key that could not be built
+// keeps its last good value. If the Secret would grow too large, it is left as it is.
+func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) error {
+	data := maps.Clone(secret.Data)
+	if data == nil {
+		data = map[string][]byte{}
+	}
+	if len(data[saltKey]) == 0 {
+		data[saltKey] = []byte(rand.Text())
+	}
+	revisions := ReadRevisions(secret.Annotations)
+	for _, key := range remove {
+		delete(data, key)
+	}
+	for key, entry := range r.Entries {
+		if entry == nil {
+			continue
+		}
+		data[key] = entry.Packed
+		if entry.plain != nil {
+			revisions.record(key, data[saltKey], entry.plain, now)
+		}
+	}
+	maps.DeleteFunc(revisions, func(key string, _ Revision) bool { return data[key] == nil })
+
+	size := 0
+	for key, value := range data {
+		size += len(key) + len(value)
+	}
+	if size > corev1.MaxSecretSize {
+		return problem.New(v1alpha1.TooLargeReason,
+			"Secret %s/%s would hold %d bytes, but a Secret may hold %d. Give fewer pools these logins and certificates.",
+			secret.Namespace, secret.Name, size, corev1.MaxSecretSize)
+	}
+	if len(data) == 1 {
+		data = nil
+	}
+	secret.Data = data
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.RevisionsAnnotation, revisions.encode())
+	return nil
+}
