@@ -1,0 +1,112 @@
+package controllers
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/index"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+)
+
+// CacheOptions are the options of the management cluster's cache. No namespaces means all.
+func CacheOptions(namespaces []string) cache.Options {
+	options := cache.Options{DefaultTransform: trim}
+	if len(namespaces) > 0 {
+		options.DefaultNamespaces = map[string]cache.Config{}
+		for _, namespace := range namespaces {
+			options.DefaultNamespaces[namespace] = cache.Config{}
+		}
+	}
+	return options
+}
+
+// WarmCache starts the informers that hooks read on every replica, where otherwise the first call would wait for them.
+func WarmCache(ctx context.Context, mgr ctrl.Manager) error {
+	if err := index.ByClusterClassRef(ctx, mgr); err != nil {
+		return err
+	}
+	for _, kind := range []client.Object{
+		&clusterv1.ClusterClass{}, &clusterv1.MachineDeployment{}, &clusterv1.MachinePool{}, &clusterv1.Machine{},
+		SecretMetadata(),
+	} {
+		if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// trim drops what Latchkey never reads. That includes the annotations in which kubectl and other
+// tools keep a copy of a Secret's data.
+func trim(cached any) (any, error) {
+	object, ok := cached.(client.Object)
+	if !ok {
+		return cached, nil
+	}
+	object.SetManagedFields(nil)
+	annotations := object.GetAnnotations()
+	if metadata, ok := object.(*metav1.PartialObjectMetadata); ok {
+		maps.DeleteFunc(annotations, func(name, _ string) bool { return !strings.HasPrefix(name, v1alpha1.Prefix) })
+		if len(annotations) == 0 {
+			metadata.Annotations = nil
+		}
+	} else if _, ok := annotations[corev1.LastAppliedConfigAnnotation]; ok {
+		delete(annotations, corev1.LastAppliedConfigAnnotation)
+		object.SetAnnotations(annotations)
+	}
+	return object, nil
+}
+
+// Router sends each read to the cache or to the API server. Its NewClient goes in the manager's options.
+//
+// The client's own DisableFor goes by kind, so it could not cache a Secret's metadata and not its data.
+type Router struct {
+	cache, live client.Reader
+	bypass      atomic.Bool
+}
+
+// NewClient returns a client that reads through the Router.
+func (r *Router) NewClient(config *rest.Config, options client.Options) (client.Client, error) {
+	r.cache, options.Cache = options.Cache.Reader, nil
+	var err error
+	if r.live, err = client.New(config, options); err != nil {
+		return nil, err
+	}
+	options.Cache = &client.CacheOptions{Reader: r, Unstructured: true}
+	return client.New(config, options)
+}
+
+// Bypass sends all further reads to the API server. Hooks outlive the cache by a few seconds, and
+// must not judge by one that has stopped.
+func (r *Router) Bypass() { r.bypass.Store(true) }
+
+// Get implements client.Reader.
+func (r *Router) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	return r.readerFor(into).Get(ctx, key, into, options...)
+}
+
+// List implements client.Reader.
+func (r *Router) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+	return r.readerFor(into).List(ctx, into, options...)
+}
+
+func (r *Router) readerFor(into any) client.Reader {
+	switch into.(type) {
+	case *corev1.Secret, *corev1.SecretList, *corev1.ConfigMap, *corev1.ConfigMapList:
+		return r.live
+	}
+	if r.bypass.Load() {
+		return r.live
+	}
+	return r.cache
+}

@@ -1,0 +1,11 @@
+// Package live is not written yet.
+package live
+
+import (
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/capi-latchkey/latchkey/internal/controllers"
+)
+
+// Setup adds the controller to the manager.
+func Setup(ctrl.Manager, *controllers.Env) error { return nil }
