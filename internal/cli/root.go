@@ -1,0 +1,89 @@
+// Package cli is the command line, with one file for each subcommand.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capi-latchkey/latchkey/internal/version"
+)
+
+// The exit codes.
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// errReported ends a command with exit code 1 when its output has already said why.
+var errReported = errors.New("the check failed")
+
+// usageError is a fault in the arguments that only the command itself can see.
+type usageError struct{ error }
+
+func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs the command line and returns its exit code.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+
+	root := newRootCommand()
+	root.SetArgs(append([]string{}, args...))
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	// Whatever fails before a command's own code starts is wrong usage.
+	started := false
+	for _, command := range root.Commands() {
+		run := command.RunE
+		command.RunE = func(cmd *cobra.Command, args []string) error {
+			started = true
+			return run(cmd, args)
+		}
+	}
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch _, usage := errors.AsType[usageError](err); {
+	case err == nil:
+		return exitDone
+	case errors.Is(err, errReported):
+		return exitFailed
+	case usage || !started:
+		_, _ = fmt.Fprintf(stderr, "Error: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return exitUsage
+	default:
+		_, _ = fmt.Fprintf(stderr, "Error: %v\n", err)
+		return exitFailed
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "latchkey",
+		Short: "Registry and cloud keys for the nodes of ClusterClass clusters",
+		Long: `Latchkey is a Cluster API extension. It gives nodes their registry logins, Azure Container Registry
+identity and OpenStack cloud.conf, and holds an upgrade until each Windows worker has proved that it can pull.
+
+Exit codes: 0 done, 1 bad input or a failed check, 2 wrong usage.`,
+		Example: `  latchkey adopt -f clusterclass.yaml
+  latchkey render -f examples/azure
+  latchkey plan -f old/ --to new/
+  latchkey status my-cluster`,
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(newServeCommand(), newRenderCommand(), newPlanCommand(), newAdoptCommand(), newStatusCommand(), newVersionCommand())
+	return root
+}
