@@ -1,3 +1,37 @@
 package node
 
-func linuxInstaller() []byte { return []byte("exit 1\n") }
+import (
+	"embed"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+//go:embed linux/*.sh linux/*.awk
+var linuxSources embed.FS
+
+// The two ways in which the Linux installer's files name each other: ". ./name.sh" and '@name.awk@'.
+var linuxInclude = regexp.MustCompile(`(?m)^\. \./\w+\.sh$|@\w+\.awk@`)
+
+var linuxScript = sync.OnceValue(func() []byte { return []byte("#!/bin/sh\n" + joinLinuxSource("install.sh")) })
+
+func linuxInstaller() []byte { return slices.Clone(linuxScript()) }
+
+// joinLinuxSource drops comments and indentation, because user data is small. No string in these files
+// spans lines, so that changes no meaning.
+func joinLinuxSource(name string) string {
+	source, err := linuxSources.ReadFile("linux/" + name)
+	if err != nil {
+		panic(err)
+	}
+	var script strings.Builder
+	for line := range strings.Lines(string(source)) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
+			script.WriteString(line + "\n")
+		}
+	}
+	return linuxInclude.ReplaceAllStringFunc(script.String(), func(include string) string {
+		return strings.TrimSpace(joinLinuxSource(strings.Trim(include, ". /@")))
+	})
+}

@@ -13,16 +13,17 @@ import (
 
 // Each note takes a list of names, so that a condition stays short however many entries there are.
 const (
-	noteKubeletOnly = "containerd holds one login for each exact host, so the login for %s will serve pod images only, and neither the sandbox image nor crictl."
-	noteWidened     = "containerd holds one login for each exact host, so the login for %s will serve the whole host."
-	noteUnused      = "Nodes do not use the login for %s. Identity tokens and the logins of mirrored registries reach only containerd, which holds one login for each exact host. Keep one entry for each such host."
-	noteGlobCut     = "Nodes use the login for %s only for the hosts that registryAuth names, because the kubelet would offer it to a mirror or cannot carry it. Add an entry for each other host."
-	noteTokenHidden = "The kubelet drops identity tokens and will use a broader entry in place of %s. Use a user name and a password, or narrow the other entry."
-	noteContested   = "A pull Secret holds different logins under several spellings of %s, and nodes get only one. Remove the others."
-	noteMirrorLogin = "containerd holds one login for each exact host, so the mirror %s will get another path's login. Use one login for that host."
-	notePlainText   = "The mirror %s gets its password over plain HTTP. Use https."
-	noteCAPort      = "The certificate authority for %s may be misspelt: the logins and mirrors name that host with another port, and ports must match."
-	noteACR         = "The mirror for %s will be offered the token of acrPull, and never its own login. Give each ACR registry a mirror entry whose only endpoint is the registry itself."
+	noteKubeletOnly  = "containerd holds one login for each exact host, so the login for %s will serve pod images only, and neither the sandbox image nor crictl."
+	noteWidened      = "containerd holds one login for each exact host, so the login for %s will serve the whole host."
+	noteUnused       = "Nodes do not use the login for %s. Identity tokens and the logins of mirrored registries reach only containerd, which holds one login for each exact host. Keep one entry for each such host."
+	noteGlobCut      = "Nodes use the login for %s only for the hosts that registryAuth names, because the kubelet would offer it to a mirror or cannot carry it. Add an entry for each other host."
+	noteTokenHidden  = "The kubelet drops identity tokens and will use a broader entry in place of %s. Use a user name and a password, or narrow the other entry."
+	noteContested    = "A pull Secret holds different logins under several spellings of %s, and nodes get only one. Remove the others."
+	noteMirrorLogin  = "containerd holds one login for each exact host, so the mirror %s will get another path's login. Use one login for that host."
+	notePlainText    = "The mirror %s gets its password over plain HTTP. Use https."
+	noteCAPort       = "The certificate authority for %s may be misspelt: the logins and mirrors name that host with another port, and ports must match."
+	noteNeedsRestart = "The login for %s reaches only containerd, so a running node cannot use it until containerd restarts. Set registryAuth.live.restartContainerd to allow that."
+	noteACR          = "The mirror for %s will be offered the token of acrPull, and never its own login. Give each ACR registry a mirror entry whose only endpoint is the registry itself."
 )
 
 const maxListed = 5
@@ -54,12 +55,22 @@ func (k *Keyring) notes(p *topology.Pool) []string {
 			add(noteCAPort, host)
 		}
 	}
+	if v := p.Variables.RegistryAuth; v.Delivery.ToRunningNodes() && (v.Live == nil || !v.Live.RestartContainerd) {
+		for host, e := range table {
+			if !k.servesKubelet(e) || k.isEndpoint(host) {
+				add(noteNeedsRestart, host)
+			}
+		}
+	}
 	if p.Variables.ACRPull != nil && p.Kind != topology.ControlPlane {
 		for _, registry := range k.mirroredACRs() {
 			add(noteACR, registry)
 		}
 	}
+	return writeNotes(names)
+}
 
+func writeNotes(names map[string][]string) []string {
 	var notes []string
 	for _, note := range slices.Sorted(maps.Keys(names)) {
 		slices.Sort(names[note])

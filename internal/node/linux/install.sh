@@ -1,0 +1,192 @@
+#!/bin/sh
+# Applies Latchkey's bundles to a Linux node.
+#
+#   install.sh [--live] [--restart-containerd] BUNDLE...
+#
+# A run changes everything or nothing. Secrets travel only through files and the shell's built-in
+# printf, never through the arguments of a program.
+#
+# installer_linuxnode.go joins the files of this folder into the one script that a node gets.
+set -eu
+umask 077
+export LC_ALL=C
+
+root=${LATCHKEY_ROOT:-}
+root=${root%/}
+dir=$root/etc/latchkey
+work=$dir/work
+PATH=$PATH:$root/usr/local/bin:$root/opt/bin
+
+# Messages must get out even from a function whose output goes to a file.
+exec 3>&1
+
+say() { printf 'latchkey: %s\n' "$*" >&3; }
+
+die() {
+	failure=$*
+	exit 1
+}
+
+. ./files.sh
+. ./services.sh
+. ./containerd.sh
+
+logins_program='@logins.awk@'
+
+finish() {
+	status=$?
+	trap '' HUP INT TERM PIPE
+	set +e
+	if [ -n "$started" ]; then
+		if [ "$status" -ne 0 ]; then
+			roll_back
+			restart_again
+		fi
+		rm -rf "$work"
+	fi
+	if [ "$status" -ne 0 ]; then
+		say "error: ${failure:-a command failed with status $status; its message is above}"
+	fi
+	exit "$status"
+}
+
+start() {
+	make_folder "$dir"
+	chmod 700 "$dir"
+	# A live update can arrive while the bootstrap run is still going.
+	if command -v flock >/dev/null; then
+		exec 9>"$dir/lock"
+		flock 9
+	fi
+	rm -rf "$work"
+	mkdir "$work"
+	started=yes
+}
+
+decode() {
+	[ "$1" = - ] || printf %s "$1" | base64 -d
+}
+
+# Copies a bundle to $work/bundle and sets $name, or refuses it.
+read_bundle() {
+	[ -r "$1" ] || die "the bundle $1 does not exist"
+	tr -d '\r' <"$1" >"$work/bundle"
+	name=$(sed -n '1s/^latchkey-bundle 1 \([a-z][a-z0-9]*\)$/\1/p' "$work/bundle")
+	[ -n "$name" ] || die "$1 is not a Latchkey bundle of format 1"
+	[ "$(tail -n 1 "$work/bundle")" = end ] || die "the bundle $1 is cut short"
+	sed '1d;$d' "$work/bundle" >"$work/records"
+
+	field='( (-|([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}))'
+	known="file$field{2}|program$field{4}"
+	if [ "$name" = registry ]; then
+		known="$known|(rke2-file|containerd-hosts)$field{2}|(kubelet-logins|containerd-login)$field{3}|containerd-key$field{4}"
+	fi
+	line=$(grep -Evn "^($known)\$" "$work/records" | sed 's/:.*//;q')
+	[ -z "$line" ] || die "line $((line + 1)) of the bundle $1 is damaged, or is for a newer installer"
+}
+
+apply_bundle() {
+	read_bundle "$1"
+	placed=$dir/placed/$name
+	: >"$work/wanted"
+	: >"$work/logins"
+	logins_path=/var/lib/kubelet/config.json displaced=
+	[ "$name" != registry ] || configure_containerd
+
+	while read -r kind a b c d <&4; do
+		case $kind in
+		file | rke2-file)
+			decode "$b" >"$work/content"
+			place "$kind" "$root$(decode "$a")" 600
+			;;
+		containerd-hosts)
+			decode "$b" >"$work/content"
+			place file "$hosts_folder/$(decode "$a")" 600
+			;;
+		program)
+			require_program "$root$(decode "$a")" "$(decode "$b")" "$(decode "$c")" "$(decode "$d")"
+			;;
+		kubelet-logins)
+			logins_path=$(decode "$a") displaced=$(decode "$c")
+			decode "$b" >"$work/logins"
+			;;
+		esac
+	done 4<"$work/records"
+
+	[ "$name" != registry ] || merge_logins "$(editable "$root$logins_path")"
+	remove_unwanted
+	put "$work/bundle" "$dir/$name.bundle" 600
+}
+
+merge_logins() {
+	[ -n "$displaced" ] || grep -qs '"latchkey' "$1" || return 0
+	read_text "$1" >"$work/current"
+	DISPLACED=$displaced OURS=$work/logins awk "$logins_program" "$work/current" >"$work/content" ||
+		die "$1 is not a JSON object, so the logins cannot be added to it. Correct it or remove it"
+	if [ -s "$work/content" ]; then
+		put "$work/content" "$1" 600
+	else
+		drop "$1"
+	fi
+}
+
+# Arguments: path, URL, SHA-256, advice. A program that came with the image is taken as it is.
+require_program() {
+	digest=$(printf %s "$3" | tr A-F a-f)
+	want "$1"
+	if [ -f "$1" ] && [ -x "$1" ]; then
+		if [ -z "$2" ] || [ ! -e "$marker" ] || [ "$(checksum "$1")" = "$digest" ]; then
+			return
+		fi
+	fi
+	[ -n "$2" ] || die "$1 is missing or cannot be run. $4"
+	for attempt in 1 2 3 4 5; do
+		if download "$2"; then
+			[ "$(checksum "$work/content")" = "$digest" ] ||
+				die "the download for $1 has the SHA-256 $(checksum "$work/content"), not $digest. Correct the URL or the checksum"
+			place file "$1" 755
+			return
+		fi
+		say "attempt $attempt of 5 to download $1 failed"
+		[ "$attempt" = 5 ] || sleep 3
+	done
+	die "$1 could not be downloaded. Check the URL and the node's way to it"
+}
+
+# A URL may be signed, so it stays out of the arguments and out of the tools' messages.
+download() {
+	if command -v curl >/dev/null; then
+		printf 'url = "%s"\n' "$(printf %s "$1" | sed 's/["\\]/\\&/g')" |
+			curl -fsgL --connect-timeout 30 --max-time 300 -o "$work/content" -K -
+	elif command -v wget >/dev/null; then
+		printf '%s\n' "$1" | wget -q -T 300 -t 1 -O "$work/content" -i -
+	else
+		die "the node has neither curl nor wget to download with"
+	fi
+}
+
+live='' may_restart='' started='' failure=''
+trap finish EXIT
+trap 'die interrupted' HUP INT TERM PIPE
+
+usage="usage: install.sh [--live] [--restart-containerd] BUNDLE..."
+while :; do
+	case ${1:-} in
+	--live) live=yes ;;
+	--restart-containerd) may_restart=yes ;;
+	'' | -*) die "$usage" ;;
+	*) break ;;
+	esac
+	shift
+done
+[ -n "$live" ] || may_restart=yes
+
+start
+for bundle; do
+	read_bundle "$bundle"
+done
+for bundle; do
+	apply_bundle "$bundle"
+done
+restart_services
+say "done$pending"
