@@ -1,4 +1,177 @@
 package v1alpha1
 
-// CloudConfig derives an OpenStack cloud.conf from the cluster's clouds.yaml.
-type CloudConfig struct{}
+// CloudConfig derives an OpenStack cloud.conf from the cluster's clouds.yaml. {} is enough.
+type CloudConfig struct {
+	// source names another Secret to take the login from, so that the workload cluster can have a weaker
+	// credential than the one that builds it. Default: the OpenStackCluster's identityRef.
+	// +optional
+	Source *CloudConfigSource `json:"source,omitempty"`
+
+	// verifyLogin tries each new login once against Keystone, and holds back one that is refused. Default: true.
+	// +optional
+	VerifyLogin *bool `json:"verifyLogin,omitempty"`
+
+	// secrets lists every Secret of the workload cluster that gets the config. An empty entry stands for
+	// the default, kube-system/cloud-config.
+	// +optional
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	Secrets []CloudConfigSecret `json:"secrets,omitempty"`
+
+	// takeOver lets Latchkey overwrite keys of those Secrets that someone else wrote. Default: false.
+	// +optional
+	TakeOver bool `json:"takeOver,omitempty"`
+
+	// restartWorkloads restarts the Deployments, DaemonSets and StatefulSets that use one of those Secrets
+	// when its config changes. Default: true.
+	// +optional
+	RestartWorkloads *bool `json:"restartWorkloads,omitempty"`
+
+	// nodeFile selects the machines that get /etc/kubernetes/cloud.conf at first boot. Changing it replaces
+	// the machines that gain or lose the file. Default: None.
+	// +optional
+	NodeFile NodeFile `json:"nodeFile,omitempty"`
+
+	// loadBalancer sets the section [LoadBalancer].
+	// +optional
+	LoadBalancer *LoadBalancer `json:"loadBalancer,omitempty"`
+
+	// loadBalancerClasses sets one section [LoadBalancerClass "name"] for each entry.
+	// +optional
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name))",message="each class needs a name of its own"
+	LoadBalancerClasses []LoadBalancerClass `json:"loadBalancerClasses,omitempty"`
+
+	// networking sets the section [Networking].
+	// +optional
+	Networking *Networking `json:"networking,omitempty"`
+
+	// route sets the section [Route], which lets the cloud controller manage pod routes. {} is enough.
+	// +optional
+	Route *Route `json:"route,omitempty"`
+
+	// metadata sets the section [Metadata].
+	// +optional
+	Metadata *InstanceMetadata `json:"metadata,omitempty"`
+
+	// blockStorage sets the section [BlockStorage].
+	// +optional
+	BlockStorage *BlockStorage `json:"blockStorage,omitempty"`
+}
+
+// CloudConfigSource names a Secret with the key clouds.yaml, and perhaps cacert.
+type CloudConfigSource struct {
+	// name is the name of a Secret in the Cluster's namespace.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name"`
+
+	// cloudName is the entry of clouds.yaml to use. Default: the cloudName of the OpenStackCluster's identityRef.
+	// +optional
+	CloudName ConfigText `json:"cloudName,omitempty"`
+
+	// region is the region to use. Default: the region of the OpenStackCluster's identityRef, else the entry's.
+	// +optional
+	Region ConfigText `json:"region,omitempty"`
+}
+
+// CloudConfigSecret is a Secret of the workload cluster that gets the config.
+type CloudConfigSecret struct {
+	// namespace is the Secret's namespace. Latchkey does not create it. Default: kube-system.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
+
+	// name is the Secret's name. Default: cloud-config.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name,omitempty"`
+
+	// key is the key for the config. Default: cloud.conf.
+	// +optional
+	Key SecretKey `json:"key,omitempty"`
+
+	// caKey is the key for the certificate authority, if the source has one. Default: ca.crt.
+	// +optional
+	CAKey SecretKey `json:"caKey,omitempty"`
+
+	// mountPath is the folder at which pods mount the Secret. The config's ca-file points into it. Default: /etc/config.
+	// +optional
+	// +kubebuilder:validation:MaxLength=255
+	// +kubebuilder:validation:Pattern=`^/[^\x00-\x1f]*$`
+	MountPath string `json:"mountPath,omitempty"`
+
+	// cloudsYAML adds the keys clouds.conf and clouds.yaml. The latter holds the one cloud alone. {} is enough.
+	// +optional
+	CloudsYAML *CloudsYAML `json:"cloudsYAML,omitempty"`
+}
+
+// CloudsYAML asks for a clouds.yaml in the workload cluster.
+type CloudsYAML struct {
+	// cloudName is the name of the cloud in the written file. Default: its name in the source.
+	// +optional
+	CloudName ConfigText `json:"cloudName,omitempty"`
+}
+
+// SecretKey is a key of a Secret.
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:Pattern=`^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$`
+type SecretKey string
+
+// NodeFile selects the machines that get cloud.conf as a file.
+// +kubebuilder:validation:Enum=None;ControlPlane;All
+type NodeFile string
+
+// The values of NodeFile.
+const (
+	NodeFileNone         NodeFile = "None"
+	NodeFileControlPlane NodeFile = "ControlPlane"
+	NodeFileAll          NodeFile = "All"
+)
+
+// Wanted reports whether any machine gets the file.
+func (n NodeFile) Wanted() bool { return n == NodeFileControlPlane || n == NodeFileAll }
+
+// The annotations of cloudConfig.
+const (
+	// AllowCopyAnnotation set to "true" on an OpenStackClusterIdentity lets Latchkey copy its login into the
+	// workload clusters of every namespace that may use the identity.
+	AllowCopyAnnotation = Prefix + "allow-copy"
+
+	// RetryLoginAnnotation on the Secret that holds clouds.yaml has its login tried again whenever the value changes.
+	RetryLoginAnnotation = Prefix + "retry-login"
+
+	// CloudConfigKeysAnnotation on a Secret of the workload cluster lists the keys that Latchkey maintains.
+	CloudConfigKeysAnnotation = Prefix + "cloud-config-keys"
+
+	// CloudConfigRestartAnnotation on a pod template identifies the change that its pods were last restarted for.
+	CloudConfigRestartAnnotation = Prefix + "cloud-config-restart"
+)
+
+// The reasons of CloudConfigReadyCondition, beside the shared ones.
+const (
+	// IdentityNotSharedReason means that an OpenStackClusterIdentity may not be copied for this Cluster.
+	IdentityNotSharedReason = "IdentityNotShared"
+
+	// LoginRefusedReason means that the cloud refused the source's login, which was therefore not delivered.
+	LoginRefusedReason = "LoginRefused"
+
+	// WaitingForInfrastructureReason means that the infrastructure cluster does not show its identity or its network yet.
+	WaitingForInfrastructureReason = "WaitingForInfrastructure"
+
+	// WaitingForAPIServerReason means that the workload cluster's API server does not answer.
+	WaitingForAPIServerReason = "WaitingForAPIServer"
+
+	// ForeignConfigReason means that a Secret of the workload cluster holds a config that someone else wrote.
+	ForeignConfigReason = "ForeignConfig"
+
+	// RivalWriterReason means that something keeps changing the delivered config, and repairs are paused.
+	RivalWriterReason = "RivalWriter"
+
+	// DeliveryFailedReason means that the workload cluster did not take a Secret or a restart.
+	DeliveryFailedReason = "DeliveryFailed"
+)

@@ -1,0 +1,68 @@
+package platform
+
+import (
+	"context"
+	"net"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+// CloudConfigurer is a Platform that serves the variable cloudConfig. Call its methods only for a cluster
+// that it hosts and that has the variable. A fault in the user's input is a problem.Problem.
+type CloudConfigurer interface {
+	// CloudConfig derives all that is to be delivered. It waits, with a Problem, for an infrastructure
+	// cluster that does not show its network yet.
+	CloudConfig(ctx context.Context, c *topology.Cluster, reader client.Reader) (*CloudConfig, error)
+
+	// CloudConfigFile renders cloud.conf for a person to read, and waits for nothing. It is the file on the
+	// pool's nodes if they get one, and else, or for a nil pool, the one in the workload cluster.
+	CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) ([]byte, error)
+}
+
+// CloudConfig is a cloud's config in each form in which it is delivered.
+type CloudConfig struct {
+	// Secrets go to the workload cluster. No two have the same name and namespace.
+	Secrets []WorkloadSecret
+	// NodeFiles are the keys of the Secret CloudSecretName to which templates may refer.
+	NodeFiles map[string][]byte
+	// Login is the credential within them.
+	Login Login
+	// Note is a sentence that the user should see although nothing is wrong, or "".
+	Note string
+}
+
+// WorkloadSecret is the keys that Latchkey maintains in one Secret of the workload cluster.
+type WorkloadSecret struct {
+	client.ObjectKey
+	Data map[string][]byte
+}
+
+// Login is a credential that can be tried before it is delivered.
+type Login struct {
+	// Digest changes whenever the cloud's answer could. It is not salted: never store or show it.
+	Digest [32]byte
+	// Try logs in once, and connects only through dial.
+	Try func(ctx context.Context, dial DialFunc) Verdict
+	// Refusal tells the user about a refusal. It names the source and the fix.
+	Refusal string
+}
+
+// DialFunc opens a connection, as net.Dialer.DialContext does.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Verdict is a cloud's answer to a login.
+type Verdict string
+
+// The verdicts. They are stored, so their values stay.
+const (
+	Accepted Verdict = "Accepted"
+	Refused  Verdict = "Refused"
+	// Unanswered is anything short of a definite answer.
+	Unanswered Verdict = "Unanswered"
+)
+
+// CloudSecretName is the name of the derived Secret that holds a Cluster's last good cloud config.
+// It is part of the -v1 patch.
+func CloudSecretName(cluster string) string { return cluster + "-latchkey-cloud" }

@@ -1,0 +1,95 @@
+package openstack
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+)
+
+type fileKind int
+
+const (
+	confFile fileKind = iota
+	caFile
+	cloudsFile
+)
+
+// plannedKey says what one key of a workload Secret will hold.
+type plannedKey struct {
+	secret client.ObjectKey
+	key    string
+
+	kind              fileKind
+	caPath, cloudName string
+}
+
+// planSecrets lists the keys to write, the first entry's cloud.conf first. Several entries may share a Secret.
+func planSecrets(config *v1alpha1.CloudConfig) ([]plannedKey, error) {
+	entries := config.Secrets
+	if len(entries) == 0 {
+		entries = []v1alpha1.CloudConfigSecret{{}}
+	}
+	var plan []plannedKey
+	for i := range entries {
+		for _, next := range keysOf(&entries[i]) {
+			at := slices.IndexFunc(plan, func(p plannedKey) bool { return p.secret == next.secret && p.key == next.key })
+			if at < 0 {
+				plan = append(plan, next)
+			} else if plan[at] != next {
+				return nil, fmt.Errorf("cloudConfig.secrets[%d] gives the key %s of Secret %s a second content. Choose another key or another Secret", i, next.key, next.secret)
+			}
+		}
+	}
+	return plan, nil
+}
+
+func keysOf(entry *v1alpha1.CloudConfigSecret) []plannedKey {
+	secret := client.ObjectKey{Namespace: cmp.Or(entry.Namespace, "kube-system"), Name: cmp.Or(entry.Name, "cloud-config")}
+	ca := string(cmp.Or(entry.CAKey, "ca.crt"))
+	caPath := path.Join(cmp.Or(entry.MountPath, "/etc/config"), ca)
+	keys := []plannedKey{
+		{secret: secret, key: string(cmp.Or(entry.Key, "cloud.conf")), kind: confFile, caPath: caPath},
+		{secret: secret, key: ca, kind: caFile},
+	}
+	if entry.CloudsYAML != nil {
+		keys = append(keys,
+			plannedKey{secret: secret, key: "clouds.conf", kind: confFile, caPath: caPath},
+			plannedKey{secret: secret, key: cloudsKey, kind: cloudsFile, caPath: caPath, cloudName: string(entry.CloudsYAML.CloudName)})
+	}
+	return keys
+}
+
+func (d *derivation) workloadSecrets() ([]platform.WorkloadSecret, error) {
+	var secrets []platform.WorkloadSecret
+	for _, planned := range d.plan {
+		content, err := d.content(&planned)
+		if err != nil {
+			return nil, err
+		}
+		at := slices.IndexFunc(secrets, func(s platform.WorkloadSecret) bool { return s.ObjectKey == planned.secret })
+		if at < 0 {
+			at, secrets = len(secrets), append(secrets, platform.WorkloadSecret{ObjectKey: planned.secret, Data: map[string][]byte{}})
+		}
+		if content != nil {
+			secrets[at].Data[planned.key] = content
+		}
+	}
+	return secrets, nil
+}
+
+func (d *derivation) content(planned *plannedKey) ([]byte, error) {
+	switch planned.kind {
+	case caFile:
+		return d.cloud.ca, nil
+	case cloudsFile:
+		return d.cloud.cloudsYAML(cmp.Or(planned.cloudName, d.cloud.name), planned.caPath)
+	default:
+		return d.cloudConf(planned.caPath), nil
+	}
+}
