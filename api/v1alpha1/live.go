@@ -6,7 +6,7 @@ type LiveUpdate struct {
 	// +optional
 	RestartContainerd bool `json:"restartContainerd,omitempty"`
 
-	// linuxImage replaces the updater's image on Linux nodes. It must hold sh and chroot, as busybox does.
+	// linuxImage replaces the updater's image on Linux nodes. It must hold chroot, as busybox does.
 	// +optional
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=512

@@ -31,7 +31,7 @@ const connectionWorkers = 256
 
 // ConnectWorkloads returns the connections to the workload clusters for which NeedsWorkload holds.
 //
-// Their caches hold Nodes, Latchkey's own pods and DaemonSets, and Secrets that have v1alpha1.DerivedLabel.
+// Their caches hold Nodes, Latchkey's own pods, DaemonSets and ConfigMaps, and Secrets that have v1alpha1.DerivedLabel.
 // Their clients read Secrets and ConfigMaps from the API server.
 func ConnectWorkloads(ctx context.Context, mgr ctrl.Manager, qps float32, burst int) (clustercache.ClusterCache, error) {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedByValue})}
@@ -44,7 +44,9 @@ func ConnectWorkloads(ctx context.Context, mgr ctrl.Manager, qps float32, burst 
 		ClusterFilter: func(cluster *clusterv1.Cluster) bool { return NeedsWorkload(ctx, mgr.GetClient(), cluster) },
 		Cache: clustercache.CacheOptions{
 			DefaultTransform: trimWorkload,
-			ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: ours, &appsv1.DaemonSet{}: ours, &corev1.Secret{}: {Label: derived}},
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Pod{}: ours, &appsv1.DaemonSet{}: ours, &corev1.ConfigMap{}: ours, &corev1.Secret{}: {Label: derived},
+			},
 		},
 		Client: clustercache.ClientOptions{
 			QPS: qps, Burst: burst, UserAgent: "latchkey",
