@@ -2,10 +2,10 @@ package platform
 
 import (
 	"context"
-	"net"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/netguard"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -43,14 +43,11 @@ type WorkloadSecret struct {
 type Login struct {
 	// Digest changes whenever the cloud's answer could. It is not salted: never store or show it.
 	Digest [32]byte
-	// Try logs in once, and connects only through dial.
-	Try func(ctx context.Context, dial DialFunc) Verdict
+	// Try logs in once, and connects only through the dialer.
+	Try func(ctx context.Context, dialer netguard.Dialer) Verdict
 	// Refusal tells the user about a refusal. It names the source and the fix.
 	Refusal string
 }
-
-// DialFunc opens a connection, as net.Dialer.DialContext does.
-type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Verdict is a cloud's answer to a login.
 type Verdict string

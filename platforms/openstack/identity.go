@@ -120,8 +120,7 @@ func sharedSecret(ctx context.Context, reader client.Reader, name, namespace str
 	return secret, err
 }
 
-// getIdentity reads an unstructured object, which needs no scheme and starts no informer for a kind that
-// the management cluster may not have.
+// getIdentity reads an unstructured object, so that callers need not know CAPO's scheme.
 func getIdentity(ctx context.Context, reader client.Reader, name string) (*infrav1alpha1.OpenStackClusterIdentity, error) {
 	missing := problem.New(v1alpha1.SourceMissingReason,
 		"OpenStackClusterIdentity %.253q does not exist, but the cluster's identityRef names it. Create it, or correct the name.", name)

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/netguard"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 )
 
@@ -31,17 +32,16 @@ func (d *derivation) login() platform.Login {
 	}
 }
 
-// try sends the request that the consumers will send. It follows no redirect and uses no proxy, either of
-// which would lead past dial.
-func (c *cloud) try(ctx context.Context, dial platform.DialFunc) platform.Verdict {
+// try sends the request that the consumers will send. It follows no redirect, which would take the
+// password to an address that clouds.yaml does not name.
+func (c *cloud) try(ctx context.Context, dialer netguard.Dialer) platform.Verdict {
 	config := &tls.Config{InsecureSkipVerify: c.insecure, MinVersion: tls.VersionTLS12}
 	if c.ca != nil {
 		config.RootCAs = x509.NewCertPool()
 		config.RootCAs.AppendCertsFromPEM(c.ca)
 	}
-	transport := &http.Transport{DialContext: dial, TLSClientConfig: config, DisableKeepAlives: true, MaxResponseHeaderBytes: maxAnswer}
-	// This also ends a handshake that outlives the request.
-	defer transport.CloseIdleConnections()
+	transport := dialer.Transport(config)
+	transport.MaxResponseHeaderBytes = maxAnswer
 
 	address := strings.TrimSuffix(strings.TrimRight(c.authURL, "/"), "/v3") + "/v3/auth/tokens?nocatalog"
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(c.tokenRequest()))

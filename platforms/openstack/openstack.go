@@ -16,6 +16,7 @@ type Platform struct{}
 
 var (
 	_ platform.Platform        = Platform{}
+	_ platform.SourceChecker   = Platform{}
 	_ platform.CloudConfigurer = Platform{}
 )
 
