@@ -157,8 +157,8 @@ const (
 	// IdentityNotSharedReason means that an OpenStackClusterIdentity may not be copied for this Cluster.
 	IdentityNotSharedReason = "IdentityNotShared"
 
-	// LoginRefusedReason means that the cloud refused the source's login, which was therefore not delivered.
-	LoginRefusedReason = "LoginRefused"
+	// CloudLoginRefusedReason means that the cloud refused the source's login, which was therefore not delivered.
+	CloudLoginRefusedReason = "CloudLoginRefused"
 
 	// WaitingForInfrastructureReason means that the infrastructure cluster does not show its identity or its network yet.
 	WaitingForInfrastructureReason = "WaitingForInfrastructure"

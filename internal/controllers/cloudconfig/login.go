@@ -56,7 +56,7 @@ func (t *loginTrials) admit(ctx context.Context, s *store, login *platform.Login
 		}
 		s.Refused = append(s.Refused[max(0, len(s.Refused)-maxRefused+1):], revision)
 	}
-	return problem.New(v1alpha1.LoginRefusedReason, "%s", login.Refusal)
+	return problem.New(v1alpha1.CloudLoginRefusedReason, "%s", login.Refusal)
 }
 
 func (t *loginTrials) verdict(ctx context.Context, s *store, login *platform.Login, revision string) (platform.Verdict, error) {

@@ -84,14 +84,14 @@ func (w *workload) write(ctx context.Context, id string, takeOver bool) error {
 	}
 	if !delivered && len(overwritten) > 0 {
 		// Pods run with what is there now, and after the write nothing would show that.
-		d = delivery{Keys: slices.DeleteFunc(owned, func(key string) bool { return found.Data[key] == nil }), Stale: true, Restart: newRestart()}
+		d = delivery{Keys: slices.DeleteFunc(slices.Clone(owned), func(key string) bool { return found.Data[key] == nil }), Stale: true, Restart: newRestart()}
 		w.store.Deliveries[id] = d
 		if err := w.store.save(ctx); err != nil {
 			return err
 		}
 	}
 
-	if err := w.put(ctx, found, withConfig(found, d.Keys, want), delivered && !d.Stale); err != nil {
+	if err := w.put(ctx, found, withConfig(found, owned, want), delivered && !d.Stale); err != nil {
 		return err
 	}
 	d.Keys, d.Stale = slices.Sorted(maps.Keys(want)), false
