@@ -38,18 +38,19 @@ syncFrequency: 3s
 `
 
 // Join starts the kubelet, as the last step of "kubeadm join" does, and waits until its Node is ready.
-// The kubelet gets the flags that Boot found, then the given ones. It uses the given credentials.
-func (n *Node) Join(apiServer *rest.Config, flags ...string) {
+// The kubelet gets the flags that Boot found, then the given ones. It logs in with kubelet, and the
+// node's methods with admin. The two may be the same.
+func (n *Node) Join(admin, kubelet *rest.Config, flags ...string) {
 	n.t.Helper()
-	server, err := url.Parse(apiServer.Host)
+	server, err := url.Parse(kubelet.Host)
 	n.must(err)
 	n.Route(server.Host, server.Host)
-	n.client, err = kubernetes.NewForConfig(apiServer)
+	n.client, err = kubernetes.NewForConfig(admin)
 	n.must(err)
 
 	const kubeconfigFile, configFile = "/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/config.yaml"
 	args := append([]string{"--kubeconfig=" + kubeconfigFile, "--config=" + configFile, "--node-ip=" + nodeIP}, n.kubeletArgs...)
-	n.WriteFile(kubeconfigFile, n.kubeconfig(apiServer), 0o600)
+	n.WriteFile(kubeconfigFile, n.kubeconfig(kubelet), 0o600)
 	n.WriteFile(configFile, []byte(kubeletConfig), 0o644)
 	n.WriteFile(kubeletFlagsFile, fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", strings.Join(append(args, flags...), " ")), 0o644)
 	n.MustRun("systemctl", "restart", "kubelet")

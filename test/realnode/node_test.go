@@ -104,7 +104,7 @@ func TestAKubeletPullsFromWhatIsRoutedAndLeavesNothing(t *testing.T) {
 
 		n := realnode.Start(t, realnode.Options{Containerd: containerd, TrustedCAs: registry.CA().PEM()})
 		n.Route("registry.example.com", registry.Addr())
-		n.Join(apiServer)
+		n.Join(apiServer, apiServer)
 		if cgroups = cgroupsOf(n.Name); len(cgroups) == 0 {
 			t.Error("the node has no cgroup under its name")
 		}

@@ -37,9 +37,9 @@ func (n *Node) RunPod(pod *corev1.Pod, done func(*corev1.Pod, []corev1.Event) bo
 	return pod, events
 }
 
-// Pull has the kubelet pull an image with the node's own credentials, and returns the kubelet's words
-// if the pull or the pod's sandbox fails. Nothing from the image runs.
-func (n *Node) Pull(image string) error {
+// Pull has the kubelet pull an image, and returns the kubelet's words if the pull or the pod's sandbox
+// fails. Nothing from the image runs. The pull secrets, if any, are in the default namespace.
+func (n *Node) Pull(image string, pullSecrets ...corev1.LocalObjectReference) error {
 	n.t.Helper()
 	var failure error
 	n.RunPod(&corev1.Pod{
@@ -48,6 +48,7 @@ func (n *Node) Pull(image string) error {
 			RestartPolicy:                corev1.RestartPolicyNever,
 			AutomountServiceAccountToken: new(false),
 			EnableServiceLinks:           new(false),
+			ImagePullSecrets:             pullSecrets,
 			DNSPolicy:                    corev1.DNSDefault,
 			Containers: []corev1.Container{{
 				Name: "image", Image: image, ImagePullPolicy: corev1.PullAlways, Command: []string{"/absent"},

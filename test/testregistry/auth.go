@@ -46,6 +46,14 @@ func (r *Registry) MakePublic(repositories ...string) {
 	r.public = append(r.public, repositories...)
 }
 
+// RefuseAnonymousTokens makes the token endpoint refuse a client with no login, as ACR does. Otherwise
+// it gets a token for the public repositories, as on Docker Hub.
+func (r *Registry) RefuseAnonymousTokens() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tokensNeedLogin = true
+}
+
 func (r *Registry) find(match func(*login) bool) *login {
 	if i := slices.IndexFunc(r.logins, match); i >= 0 {
 		return r.logins[i]
@@ -131,6 +139,8 @@ func (r *Registry) serveToken(w http.ResponseWriter, req *http.Request) {
 		}
 	} else if given {
 		who = r.findPassword(user, password)
+	} else if r.tokensNeedLogin {
+		who = nil
 	}
 	if who != nil {
 		r.tokens[token] = who

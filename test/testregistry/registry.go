@@ -61,6 +61,8 @@ type Registry struct {
 	public   []string
 	limited  bool
 	requests []Request
+
+	tokensNeedLogin bool
 }
 
 // Request is one request for a manifest, a blob or a token.
