@@ -25,6 +25,8 @@ const maxRecord = 64 << 10
 type Subject struct {
 	// Node is a UID, because names are reused.
 	Node types.UID `json:"node"`
+	// Machine is a name, because UIDs change in a move. It tells apart two Machines that had one host.
+	Machine string `json:"machine,omitempty"`
 	// Version is the Cluster's topology version.
 	Version string `json:"version"`
 	// Kubelet is the kubelet's version, which changes when a node is upgraded in place.
@@ -103,7 +105,7 @@ func (r *Record) Failure() *Result {
 
 // liveMark changes with each live update of the node. The node can write both parts, so it is hashed.
 func liveMark(node *corev1.Node) string {
-	revision, updated := node.Annotations[v1alpha1.Prefix+"revision"], node.Annotations[v1alpha1.Prefix+"updated"]
+	revision, updated := node.Annotations[v1alpha1.NodeRevisionAnnotation], node.Annotations[v1alpha1.NodeUpdatedAnnotation]
 	if updated == "" {
 		return ""
 	}
