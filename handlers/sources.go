@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"context"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/inventory"
+	"github.com/capi-latchkey/latchkey/internal/pullcheck"
 )
 
 // BeforeClusterCreate holds while a Secret or a ConfigMap that the variables name is missing or malformed.
@@ -30,16 +30,11 @@ func (h *Handlers) BeforeClusterUpgrade(ctx context.Context, req *runtimehooksv1
 	switch {
 	case err != nil:
 		hold(resp, retryLater, err.Error())
-	case skipsChecks(cluster):
+	case pullcheck.NamesSkip(cluster):
 		answer(resp, nil)
 	default:
 		h.holdForSources(ctx, cluster, resp)
 	}
-}
-
-func skipsChecks(cluster *clusterv1.Cluster) bool {
-	version := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(cluster.Annotations[v1alpha1.SkipChecksAnnotation])), "v")
-	return version != "" && version == strings.TrimPrefix(cluster.Spec.Topology.Version, "v")
 }
 
 func (h *Handlers) holdForSources(ctx context.Context, cluster *clusterv1.Cluster, resp runtimehooksv1.RetryResponseObject) {

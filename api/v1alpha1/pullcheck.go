@@ -129,3 +129,6 @@ const (
 	TimedOut             PullFailure = "TimedOut"
 	OtherPullFailure     PullFailure = "PullFailed"
 )
+
+// RolloutUnprotectedReason is the reason of the Event for a MachineDeployment whose rollout a failed probe would not stop in time.
+const RolloutUnprotectedReason = "RolloutUnprotected"

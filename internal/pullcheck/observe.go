@@ -118,5 +118,5 @@ func observeSandbox(events []corev1.Event) (Result, bool) {
 			result = Result{Failure: v1alpha1.SandboxFailure, Detail: e.Message}
 		}
 	}
-	return result, strings.Contains(result.Detail, "sandbox image")
+	return result, strings.Contains(result.Detail, "sandbox image") || strings.Contains(result.Detail, "failed to pull image")
 }

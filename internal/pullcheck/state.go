@@ -41,7 +41,8 @@ func NewState(v *View, key []byte) State {
 	s := State{Key: key}
 	// A Cluster that has the condition has been checked before and has lost its state. Its Machines
 	// that never passed must not pass now.
-	if meta.FindStatusCondition(v.Cluster.Status.Conditions, v1alpha1.RegistryPullVerifiedCondition) == nil {
+	checked := meta.FindStatusCondition(v.Cluster.Status.Conditions, v1alpha1.RegistryPullVerifiedCondition)
+	if checked == nil || checked.Reason == v1alpha1.SecretConflictReason {
 		for _, p := range v.Pools {
 			s.Unchecked = append(s.Unchecked, p.ID())
 		}

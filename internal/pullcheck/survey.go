@@ -39,14 +39,14 @@ func NewSurvey(v *View, nodes []corev1.Node, key []byte) *Survey {
 	return s
 }
 
-// addMachines reports whether a Machine still awaits its node.
+// addMachines reports whether a worker Machine still awaits its node.
 func (s *Survey) addMachines(free *nodeIndex) (joining bool) {
 	for _, m := range s.Machines {
 		if m.deleting() {
 			continue
 		}
 		node := free.take(m.Status.NodeRef.Name, m.Spec.ProviderID)
-		joining = joining || node == nil
+		joining = joining || node == nil && (m.Pool == nil || m.Pool.Kind != topology.ControlPlane)
 		switch {
 		case m.Pool != nil:
 			s.add(Row{Pool: m.Pool, Machine: m.Machine, Node: node})

@@ -1,0 +1,187 @@
+package proof
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+)
+
+// askEvery is how often a probe that has no verdict yet reads its pod's Events.
+const askEvery = 10 * time.Second
+
+// maxEvents bounds what is read of them. The API server folds repeats into one.
+const maxEvents = 100
+
+// probe is one try of one node. Only the pod that it created itself can give it a verdict.
+type probe struct {
+	row  pullcheck.Row
+	view *pullcheck.View
+	key  []byte
+
+	pod    string
+	news   chan sighting
+	cancel context.CancelFunc
+
+	// leftPod and quiet are what the session must know when the probe has ended.
+	leftPod bool
+	quiet   time.Duration
+}
+
+type sighting struct {
+	pod  *corev1.Pod
+	gone bool
+}
+
+// rank puts first the nodes that a rollout waits for, and last those whose proof merely ages.
+func (p *probe) rank() int {
+	switch {
+	case p.row.Record == nil:
+		return 0
+	case !p.row.Current:
+		return 1
+	case !p.row.Proven():
+		return 2
+	default:
+		return 3
+	}
+}
+
+func (p *probe) same(other *probe) bool {
+	return p.row.Subject == other.row.Subject && p.row.Request == other.row.Request && slices.Equal(p.row.Images, other.row.Images) &&
+		p.row.Timeout() == other.row.Timeout() && bytes.Equal(p.key, other.key)
+}
+
+func (p *probe) begin(ctx context.Context) context.Context {
+	p.pod, p.news = "probe-"+strings.ToLower(rand.Text()[:12]), make(chan sighting, 1)
+	ctx, p.cancel = context.WithCancel(ctx)
+	return ctx
+}
+
+// tell replaces news that the probe has not read. Its callers take turns.
+func (p *probe) tell(news sighting) {
+	select {
+	case <-p.news:
+	default:
+	}
+	p.news <- news
+}
+
+// run probes the node and records the outcome. A probe that was stopped ends without an error.
+func (s *session) run(ctx context.Context, p *probe) error {
+	// The survey may be older than this node's last probe.
+	node := &corev1.Node{}
+	if err := s.cached.Get(ctx, client.ObjectKeyFromObject(p.row.Node), node); err != nil || p.row.Outdated(node) {
+		return nil //nolint:nilerr // The next survey knows better.
+	}
+
+	pod := pullcheck.NewPod(p.pod, node, p.row.Images, p.row.Timeout())
+	var results []pullcheck.Result
+	switch err := s.createPod(ctx, pod); {
+	case err == nil:
+		defer func() { p.leftPod = s.deletePod(ctx, pod) != nil }()
+		results = s.await(ctx, p, pod)
+	case refused(err):
+		results = pullcheck.FailAll(p.row.Images, v1alpha1.PodRefused, strings.ReplaceAll(err.Error(), p.pod, "probe"))
+	default:
+		p.leftPod = true
+		return unlessStopped(ctx, "creating a probe pod", err)
+	}
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // It was stopped.
+	}
+
+	record := p.row.Conclude(results, time.Now())
+	if failure := record.Failure(); failure != nil {
+		s.r.diagnose(ctx, p, record)
+		ctrl.LoggerFrom(ctx).Info("A probe failed", "Node", node.Name, "image", failure.Image, "cause", failure.Failure, "detail", failure.Detail)
+	}
+	p.quiet = record.Quiet(s.r.options.timing)
+	return unlessStopped(ctx, "annotating a Node", s.record(ctx, node, record.Encode(p.key), record.Failure() == nil))
+}
+
+func unlessStopped(ctx context.Context, doing string, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return nil //nolint:nilerr // The error is that it was stopped.
+	}
+	return workloadError(doing, err)
+}
+
+// refused tells an answer from admission apart from an API server in trouble.
+func refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), "webhook")
+}
+
+// await follows the pod until it has a verdict or time runs out.
+func (s *session) await(ctx context.Context, p *probe, pod *corev1.Pod) []pullcheck.Result {
+	deadline, ask := time.NewTimer(p.row.Timeout()), time.NewTicker(askEvery)
+	defer deadline.Stop()
+	defer ask.Stop()
+
+	var (
+		events        []corev1.Event
+		gone, expired bool
+	)
+	for {
+		results, done := pullcheck.Observe(pod, events, p.row.Node.Name, p.row.Images)
+		switch {
+		case done || expired:
+			return results
+		case gone:
+			return pullcheck.FailAll(p.row.Images, v1alpha1.PodRefused, "it was deleted before it ended")
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case news := <-p.news:
+			if news.pod.UID == pod.UID {
+				pod, gone = news.pod, news.gone
+			}
+		case <-ask.C:
+			pod, events = s.ask(ctx, pod, events)
+		case <-deadline.C:
+			pod, events = s.ask(ctx, pod, events)
+			expired = true
+		}
+	}
+}
+
+// ask reads the pod and its Events from the API server. What cannot be read stays as it was.
+func (s *session) ask(ctx context.Context, pod *corev1.Pod, events []corev1.Event) (*corev1.Pod, []corev1.Event) {
+	latest, list := &corev1.Pod{}, &corev1.EventList{}
+	if s.live.Get(ctx, client.ObjectKeyFromObject(pod), latest) == nil && latest.UID == pod.UID {
+		pod = latest
+	}
+	about := client.MatchingFields{"involvedObject.uid": string(pod.UID)}
+	if s.live.List(ctx, list, client.InNamespace(pod.Namespace), about, client.Limit(maxEvents)) == nil {
+		events = list.Items
+	}
+	return pod, events
+}
+
+// record writes the proof, and in the same write takes the start-up taint off a node that passed.
+func (s *session) record(ctx context.Context, node *corev1.Node, proof string, passed bool) error {
+	if err := s.editNode(ctx, node, &proof, passed); err != nil {
+		return err
+	}
+	// Until the cache has the record, a survey would ask for this probe again. If it never does, that
+	// costs one more probe.
+	before := node.Annotations[v1alpha1.ProofAnnotation]
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 10*time.Millisecond, callTimeout, true, func(ctx context.Context) (bool, error) {
+		cached := &corev1.Node{}
+		err := s.cached.Get(ctx, client.ObjectKeyFromObject(node), cached)
+		return cached.UID != node.UID || cached.Annotations[v1alpha1.ProofAnnotation] != before || s.ctx.Err() != nil, err
+	})
+	return nil
+}
