@@ -146,7 +146,7 @@ func (s *session) dispatch() {
 		p := s.waiting[0]
 		s.waiting = s.waiting[1:]
 		ctx := p.begin(s.ctx)
-		s.running[p.row.Node.UID], s.byPod[p.pod] = p, p
+		s.running[p.row.Node.UID], s.byPod[p.pod], s.cleaned = p, p, false
 		s.tasks.Go(func() { s.finish(p, s.run(ctx, p)) })
 	}
 }
