@@ -61,7 +61,6 @@ rules:
   - clusters
   - machinedeployments
   - machinepools
-  - machines
   - machinesets
   verbs:
   - get
@@ -71,8 +70,18 @@ rules:
   - cluster.x-k8s.io
   resources:
   - clusters/status
+  - machines/status
   verbs:
   - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
 - apiGroups:
   - events.k8s.io
   resources:
