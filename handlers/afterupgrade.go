@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,8 +37,7 @@ func (h *Handlers) AfterClusterUpgrade(ctx context.Context, req *runtimehooksv1.
 	case released:
 		answer(resp, nil)
 	case verified != nil && verified.Status != metav1.ConditionTrue && verified.ObservedGeneration == cluster.Generation:
-		message, _, _ := strings.Cut(verified.Message, gate.WarningMark)
-		hold(resp, retryLater, message)
+		hold(resp, retryLater, gate.WithoutWarnings(verified.Message))
 	default:
 		hold(resp, retrySoon, "Waiting for Latchkey's controller to confirm the nodes' proofs. If this lasts, check that Latchkey has a leader")
 	}

@@ -3,6 +3,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -41,6 +42,22 @@ func DecodeState(secret *corev1.Secret) (pullcheck.State, bool) {
 	return state, err == nil && len(state.Key) > 0
 }
 
+// ReadState returns the state of a Cluster's check, which is empty until the controller has written it.
+func ReadState(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (pullcheck.State, error) {
+	key, secret := client.ObjectKey{Namespace: cluster.Namespace, Name: StateSecret(cluster).Name}, &corev1.Secret{}
+	if err := reader.Get(ctx, key, secret); client.IgnoreNotFound(err) != nil {
+		return pullcheck.State{}, fmt.Errorf("reading Secret %s: %w", key, err)
+	}
+	state, _ := DecodeState(secret)
+	return state, nil
+}
+
+// WithoutWarnings returns the message of the Cluster's condition up to its first warning.
+func WithoutWarnings(message string) string {
+	message, _, _ = strings.Cut(message, WarningMark)
+	return message
+}
+
 // Declared returns what the Cluster object alone says, or nil if no check covers the Cluster.
 func Declared(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (*topology.Cluster, error) {
 	if !namesCheck(cluster) {
@@ -74,16 +91,32 @@ func namesCheck(cluster *clusterv1.Cluster) bool {
 // With an error it still returns a view, which is good only for View.Readiness: a template that cannot
 // be read is no reason to keep back the Machines that need no check.
 func Load(ctx context.Context, reader client.Reader, platforms platform.List, cluster *clusterv1.Cluster) (*pullcheck.View, error) {
-	v := &pullcheck.View{Cluster: cluster}
 	c, err := Declared(ctx, reader, cluster)
 	if err != nil {
-		return v, err
+		return &pullcheck.View{Cluster: cluster}, err
 	}
 	if c != nil {
 		var full *topology.Cluster
 		if full, err = inventory.Load(ctx, reader, cluster, platforms.Inspect); full != nil {
 			c = full
 		}
+	}
+	v, viewErr := newView(ctx, reader, platforms, cluster, c)
+	return v, cmp.Or(err, viewErr)
+}
+
+// LoadAny is Load for a caller that wants the pools even of a Cluster with no check.
+func LoadAny(ctx context.Context, reader client.Reader, platforms platform.List, cluster *clusterv1.Cluster) (*pullcheck.View, error) {
+	c, err := inventory.Load(ctx, reader, cluster, platforms.Inspect)
+	if err != nil {
+		return nil, err
+	}
+	return newView(ctx, reader, platforms, cluster, c)
+}
+
+func newView(ctx context.Context, reader client.Reader, platforms platform.List, cluster *clusterv1.Cluster, c *topology.Cluster) (*pullcheck.View, error) {
+	v := &pullcheck.View{Cluster: cluster}
+	if c != nil {
 		v.Topology, v.External = c, &pullcheck.Pool{Pool: c.ExternalWindows()}
 		v.Advisor, _ = platforms.For(c).(platform.PullAdvisor)
 		for _, p := range c.Pools {
@@ -101,10 +134,7 @@ func Load(ctx context.Context, reader client.Reader, platforms platform.List, cl
 		}
 		return pools[inventory.PoolOf(c, labels)]
 	}
-	if err := loadMachines(ctx, reader, v, poolOf); err != nil {
-		return v, err
-	}
-	if c == nil || err != nil {
+	if err := loadMachines(ctx, reader, v, poolOf); err != nil || c == nil {
 		return v, err
 	}
 	if err := loadPools(ctx, reader, v, poolOf); err != nil {

@@ -17,7 +17,8 @@ type Advice struct{ Cause, Fix string }
 func (v *View) Explain(r *Row) string {
 	failure := r.Failure()
 	if failure == nil {
-		advice, kind := v.Awaited(r), "Node"
+		_, advice := v.Awaited(r)
+		kind := "Node"
 		if r.Node == nil {
 			kind = "Machine"
 		}
@@ -30,19 +31,19 @@ func (v *View) Explain(r *Row) string {
 	return fmt.Sprintf("Node %s could not pull %s: %s. %s", r.Name(), failure.Image, advice.Cause, advice.Fix)
 }
 
-// Awaited says what a pending row waits for.
-func (v *View) Awaited(r *Row) Advice {
+// Awaited says what a pending row waits for, in one word and in full.
+func (v *View) Awaited(r *Row) (string, Advice) {
 	switch {
 	case r.Node == nil:
-		return Advice{"it has no Node", fmt.Sprintf("If that lasts, run: kubectl -n %s describe machine %s", v.Cluster.Namespace, r.Machine.Name)}
+		return "NoNode", Advice{"it has no Node", fmt.Sprintf("If that lasts, run: kubectl -n %s describe machine %s", v.Cluster.Namespace, r.Machine.Name)}
 	case !Ready(r.Node):
-		return Advice{"it is not ready", "If that lasts, repair the node or replace it."}
+		return "NotReady", Advice{"it is not ready", "If that lasts, repair the node or replace it."}
 	case r.Pool.Revision == "":
-		return Advice{"its credentials have not been derived", "See the Cluster's condition " + v1alpha1.NodeCredentialsReadyCondition + "."}
+		return "NotDerived", Advice{"its credentials have not been derived", "See the Cluster's condition " + v1alpha1.NodeCredentialsReadyCondition + "."}
 	case r.Subject.Live != "" && (r.Record == nil || r.Record.Live != r.Subject.Live):
-		return Advice{"it was updated live, and its kubelet may still cache the old login", "Its probe follows when that cache has expired."}
+		return "LoginCached", Advice{"it was updated live, and its kubelet may still cache the old login", "Its probe follows when that cache has expired."}
 	default:
-		return Advice{Cause: "its probe has not ended"}
+		return "Probing", Advice{Cause: "its probe has not ended"}
 	}
 }
 

@@ -15,6 +15,9 @@ type Survey struct {
 	*View
 	// Rows are the nodes in scope, sorted by name.
 	Rows []Row
+	// Deliverable counts the nodes that live delivery serves, and Delivered those with the current revision.
+	Deliverable, Delivered int
+
 	// exempt are the nodes that are known to be out of scope.
 	exempt []*corev1.Node
 }
@@ -85,15 +88,22 @@ func (s *Survey) addMachinePool(p *Pool, free *nodeIndex) (joining bool) {
 
 func (s *Survey) add(r Row) {
 	external := r.Pool.Kind == topology.External
-	if !external && r.Pool.Replicas == 0 && r.Pool.OS != "" || r.Node != nil && !r.Node.DeletionTimestamp.IsZero() && r.Machine == nil {
+	if scaledToZero := !external && r.Pool.Replicas == 0; scaledToZero || r.Machine == nil && !r.Node.DeletionTimestamp.IsZero() {
 		return
+	}
+	served := r.Node != nil && (!external || osOf(r.Node) == topology.Windows)
+	if served && r.Pool.LiveRevision != "" {
+		s.Deliverable++
+		if r.Node.Annotations[v1alpha1.NodeRevisionAnnotation] == r.Pool.LiveRevision {
+			s.Delivered++
+		}
 	}
 	switch {
 	case r.Node == nil:
 		if mayBeInScope(r.Pool.Pool) {
 			s.Rows = append(s.Rows, r)
 		}
-	case (!external || osOf(r.Node) == topology.Windows) && mayBeInScope(asRunning(r.Pool.Pool, r.Node)):
+	case served && mayBeInScope(asRunning(r.Pool.Pool, r.Node)):
 		s.Rows = append(s.Rows, r)
 	case !r.unclaimed:
 		s.exempt = append(s.exempt, r.Node)
