@@ -3,6 +3,7 @@ package testregistry
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -142,24 +143,28 @@ func main() {
 // PauseImage returns the image that PushPause stores. The first call builds its program with Go.
 func PauseImage() (v1.Image, error) { return pauseImage() }
 
-var pauseImage = sync.OnceValues(func() (v1.Image, error) {
-	dir, err := os.MkdirTemp("", "pause")
+var pauseImage = sync.OnceValues(func() (v1.Image, error) { return ProgramImage("pause", pauseSource) })
+
+// ProgramImage builds a Go program of one file, and returns a Linux image that holds it at the path,
+// which has no leading slash, and runs it.
+func ProgramImage(path, source string) (v1.Image, error) {
+	dir, err := os.MkdirTemp("", "program")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	if err := os.WriteFile(filepath.Join(dir, "pause.go"), []byte(pauseSource), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o600); err != nil {
 		return nil, err
 	}
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", "pause", "pause.go")
+	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s -w", "-o", "program", "main.go")
 	build.Dir = dir
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux")
 	if out, err := build.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("building the pause program: %w\n%s", err, out)
+		return nil, fmt.Errorf("building %s: %w\n%s", path, err, out)
 	}
-	program, err := os.ReadFile(filepath.Join(dir, "pause"))
+	program, err := os.ReadFile(filepath.Join(dir, "program"))
 	if err != nil {
 		return nil, err
 	}
-	return NewImage(Linux(), map[string][]byte{"pause": program}, "/pause")
-})
+	return NewImage(Linux(), map[string][]byte{path: program}, "/"+path)
+}
