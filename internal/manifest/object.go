@@ -100,7 +100,7 @@ func (o *Object) explain(err error) string {
 		}
 		// Durations and the like have their own parsers, which quote the value but give no field.
 		if match := Placeholder.FindStringSubmatch(err.Error()); match != nil {
-			return unfilled(match[1])
+			return Unfilled(match[1])
 		}
 		return err.Error()
 	}

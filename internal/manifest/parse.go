@@ -166,7 +166,7 @@ func (d Document) SyntaxError(file string, err error) error {
 		line = firstContentLine(d.Text)
 	}
 	if name, at := breakingPlaceholder(d.Text); name != "" {
-		return fmt.Errorf("%s:%d: %s", file, d.Start+at, unfilled(name))
+		return fmt.Errorf("%s:%d: %s", file, d.Start+at, Unfilled(name))
 	}
 	cause := "a value in this document cannot be read. Quote values that start with *, &, ! or {"
 	if match := fixedMessage.FindStringSubmatch(err.Error()); match != nil {

@@ -18,7 +18,8 @@ var wholePlaceholder = regexp.MustCompile(`^\s*\$\{([A-Z][A-Z0-9_]*)(?::?[-=][^}
 
 var pathStep = regexp.MustCompile(`\[[^]]*\]|[^.[]+`)
 
-func unfilled(name string) string {
+// Unfilled returns the sentence that names a placeholder and the fix.
+func Unfilled(name string) string {
 	return "the placeholder ${" + name + `} is not filled in. Pass the file through "clusterctl generate yaml --from FILE" first`
 }
 
@@ -63,7 +64,7 @@ func (o *Object) Unfilled(path string) string {
 		pattern = wholePlaceholder
 	}
 	if name := findPlaceholder(o.Object, pathStep.FindAllString(path, -1), pattern); name != "" {
-		return unfilled(name)
+		return Unfilled(name)
 	}
 	return ""
 }

@@ -77,7 +77,7 @@ func (s *Set) All(kind schema.GroupKind) []*Object {
 // Missing says why Find may have found nothing, in words that follow "is not in the input".
 func (s *Set) Missing(kind schema.GroupKind, name string) string {
 	if match := Placeholder.FindStringSubmatch(name); match != nil {
-		return ": " + unfilled(match[1])
+		return ": " + Unfilled(match[1])
 	}
 	if others := s.byName[objectKey{kind, name}]; len(others) > 0 {
 		return fmt.Sprintf(". The one at %s is in the namespace %s", others[0].source, cmp.Or(others[0].GetNamespace(), s.Namespace))
@@ -88,4 +88,17 @@ func (s *Set) Missing(kind schema.GroupKind, name string) string {
 		}
 	}
 	return ". Add its file with -f"
+}
+
+// GroupKind completes a kind whose group is not known. The core group wins, and then the first by name.
+func (s *Set) GroupKind(kind, group string) schema.GroupKind {
+	if group != "" || kind == "Secret" || kind == "ConfigMap" || kind == "Namespace" {
+		return schema.GroupKind{Group: group, Kind: kind}
+	}
+	for key := range s.byName {
+		if key.kind.Kind == kind && (group == "" || key.kind.Group < group) {
+			group = key.kind.Group
+		}
+	}
+	return schema.GroupKind{Group: group, Kind: kind}
 }
