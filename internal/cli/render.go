@@ -1,7 +1,122 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capi-latchkey/latchkey/internal/render"
+)
+
+type renderOptions struct {
+	inputFlags
+	file, pool  string
+	showSecrets bool
+}
 
 func newRenderCommand() *cobra.Command {
-	return &cobra.Command{Use: "render", RunE: func(*cobra.Command, []string) error { return usageErrorf("not written yet") }}
+	o := &renderOptions{}
+	cmd := &cobra.Command{
+		Use:   "render -f FILE...",
+		Short: "Print the objects, or one generated file, that a Cluster would get",
+		Long: `Render validates a Cluster and runs Cluster API's own patch engine on it, with no management cluster.
+
+The input holds a Cluster, its ClusterClass and the class's templates, in any order. Only --file needs
+the Secrets as well. Other kinds are ignored. The output is the same from run to run.`,
+		Example: `  # The objects that Cluster API would create
+  latchkey render -f examples/azure
+
+  # A template that still has its placeholders
+  clusterctl generate yaml --from template.yaml | latchkey render -f -
+
+  # One file of one pool, with its passwords masked
+  latchkey render -f examples/azure --file config.toml --pool windows
+
+  # A script for Windows nodes that join without a Machine
+  latchkey render -f examples/rke2 --file windows-agent.ps1 --show-secrets > windows-agent.ps1`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.takeArguments(args); err != nil {
+				return err
+			}
+			return o.run(cmd)
+		},
+	}
+	o.register(cmd, "a file, a folder, or - for standard input; more may follow")
+	flags := cmd.Flags()
+	flags.StringVar(&o.file, "file", "", "print this generated file: "+strings.Join(render.FileNames(), ", ")+" or REGISTRY/hosts.toml")
+	flags.StringVar(&o.pool, "pool", "", "with --file, the pool's name in the topology, or control-plane; needed where pools differ")
+	flags.BoolVar(&o.showSecrets, "show-secrets", false, "print secret values rather than masking them")
+	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(render.FileNames(), cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+// takeArguments accepts the further paths that a shell makes of "-f *.yaml".
+func (o *renderOptions) takeArguments(args []string) error {
+	o.paths = append(o.paths, args...)
+	switch {
+	case o.file != "" && !slices.Contains(render.FileNames(), o.file) && !strings.HasSuffix(o.file, "/hosts.toml"):
+		return usageErrorf("--file %s is not a file that Latchkey generates. Choose one of %s or REGISTRY/hosts.toml. Input is given with -f",
+			o.file, strings.Join(render.FileNames(), ", "))
+	case o.file == "" && o.pool != "":
+		return usageErrorf("--pool needs --file")
+	case o.file == render.AgentScript && o.pool != "":
+		return usageErrorf("%s is for nodes that belong to no pool. Leave out --pool", o.file)
+	case o.file == render.AgentScript && !o.showSecrets:
+		return usageErrorf("%s holds the registry passwords and would not work with them masked. Add --show-secrets, and keep the output private", o.file)
+	}
+	return checkPaths(o.paths)
+}
+
+// run prints nothing unless all went well, so that a pipe never gets half a result.
+func (o *renderOptions) run(cmd *cobra.Command) error {
+	inputs, err := o.clusters(cmd, o.paths)
+	switch {
+	case err != nil:
+		return err
+	case len(inputs) == 0:
+		return o.noCluster(o.paths)
+	case len(inputs) > 1 && o.file != "":
+		return fmt.Errorf("the input has %d Clusters, and --file prints a file of one. Give --cluster one of: %s", len(inputs), someNames(inputs))
+	}
+	var out bytes.Buffer
+	for _, in := range inputs {
+		result, err := in.Render(cmd.Context(), Platforms(), nil)
+		if err != nil {
+			return err
+		}
+		content, err := o.content(cmd, result)
+		if err != nil {
+			return err
+		}
+		warn(cmd, result.Warnings)
+		out.Write(content)
+	}
+	_, err = out.WriteTo(cmd.OutOrStdout())
+	return err
+}
+
+func (o *renderOptions) content(cmd *cobra.Command, result *render.Result) ([]byte, error) {
+	if o.file == "" {
+		return result.YAML()
+	}
+	file, err := result.File(cmd.Context(), o.file, o.pool)
+	if o.showSecrets {
+		return file.Content, err
+	}
+	return file.Masked, err
+}
+
+func someNames(inputs []render.Input) string {
+	const most = 10
+	var names []string
+	for _, in := range inputs[:min(len(inputs), most)] {
+		names = append(names, in.String())
+	}
+	if len(inputs) > most {
+		names = append(names, "...")
+	}
+	return strings.Join(names, ", ")
 }

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capi-latchkey/latchkey/internal/manifest"
+	"github.com/capi-latchkey/latchkey/internal/render"
+)
+
+// inputFlags are the flags of the commands that read Clusters from files.
+type inputFlags struct {
+	paths              []string
+	namespace, cluster string
+}
+
+func (f *inputFlags) register(cmd *cobra.Command, usage string) {
+	addPathsFlag(cmd, &f.paths, "filename", "f", usage)
+	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the namespace of the objects that name none")
+	cmd.Flags().StringVar(&f.cluster, "cluster", "", "only the Cluster of this NAME or NAMESPACE/NAME")
+}
+
+func addPathsFlag(cmd *cobra.Command, paths *[]string, name, shorthand, usage string) {
+	// An array and not a slice flag, since a path may hold a comma.
+	cmd.Flags().StringArrayVarP(paths, name, shorthand, nil, usage)
+	_ = cmd.MarkFlagFilename(name, "yaml", "yml", "json")
+}
+
+// checkPaths refuses a command with no input, or one that would read standard input twice.
+func checkPaths(paths []string) error {
+	if len(paths) == 0 {
+		return usageErrorf("no input. Give -f a file, a folder, or - for standard input")
+	}
+	if at := slices.Index(paths, manifest.Stdin); at >= 0 && slices.Contains(paths[at+1:], manifest.Stdin) {
+		return usageErrorf("standard input can be read only once")
+	}
+	return nil
+}
+
+// clusters reads the paths and returns the Clusters that the flags select, which may be none.
+func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Input, error) {
+	set, err := manifest.Read(paths, cmd.InOrStdin())
+	if err != nil {
+		return nil, err
+	}
+	set.Namespace = f.namespace
+	inputs, skipped, err := render.Clusters(set)
+	if err != nil {
+		return nil, err
+	}
+	if f.cluster == "" {
+		warn(cmd, skipped)
+	}
+	return slices.DeleteFunc(inputs, func(in render.Input) bool {
+		return f.cluster != "" && f.cluster != in.Name && f.cluster != in.String()
+	}), nil
+}
+
+func (f *inputFlags) noCluster(paths []string) error {
+	where := strings.Join(paths, ", ")
+	if where == manifest.Stdin {
+		where = "standard input"
+	}
+	if f.cluster != "" {
+		return fmt.Errorf("%s: no Cluster with a topology is named %s", where, f.cluster)
+	}
+	return errors.New(where + ": found no Cluster with a topology. The input must hold a Cluster, its ClusterClass and the class's templates")
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		cmd.PrintErrln("Warning:", warning)
+	}
+}
