@@ -70,7 +70,9 @@ func parse(lines []string) (*document, error) {
 
 func ending(line string) string { return line[len(strings.TrimRight(line, "\r\n")):] }
 
-func (d *document) replace(from, to int, text string) { d.edits = append(d.edits, edit{from, to, text}) }
+func (d *document) replace(from, to int, text string) {
+	d.edits = append(d.edits, edit{from, to, text})
+}
 
 // apply returns the edited lines. Insertions at one place keep the order in which they were made.
 func (d *document) apply() ([]string, error) {
@@ -139,7 +141,9 @@ func inherits(mapping *yaml.Node, key string) bool {
 	return mapping.Decode(&fields) == nil && fields[key] != nil
 }
 
-func isMapping(n *yaml.Node) bool { return n != nil && n.Kind == yaml.MappingNode && len(n.Content) > 0 }
+func isMapping(n *yaml.Node) bool {
+	return n != nil && n.Kind == yaml.MappingNode && len(n.Content) > 0
+}
 
 func isFlow(n *yaml.Node) bool { return n.Style&yaml.FlowStyle != 0 }
 

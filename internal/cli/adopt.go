@@ -20,6 +20,7 @@ import (
 
 type adoptOptions struct {
 	adopt.Options
+	pathFlags
 	paths   []string
 	inPlace bool
 }
@@ -47,12 +48,9 @@ they are. Neither addition replaces a machine. Install Latchkey before you apply
 
   # Edit a class in a management cluster
   kubectl get clusterclass my-class -o yaml | latchkey adopt -f - | kubectl replace -f -`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			o.paths = append(o.paths, args...)
-			return o.run(cmd)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
-	addPathsFlag(cmd, &o.paths, "filename", "f", "a file, a folder, or - for standard input; more may follow")
+	o.add(cmd, &o.paths, "filename", "f", "a `path` to a file or a folder, or - for standard input; more may follow")
 	flags := cmd.Flags()
 	flags.BoolVar(&o.Remove, "remove", false, "take the patch and the gates out again")
 	flags.BoolVarP(&o.inPlace, "in-place", "i", false, "rewrite the files rather than printing them")

@@ -14,20 +14,50 @@ import (
 
 // inputFlags are the flags of the commands that read Clusters from files.
 type inputFlags struct {
+	pathFlags
 	paths              []string
 	namespace, cluster string
 }
 
 func (f *inputFlags) register(cmd *cobra.Command, usage string) {
-	addPathsFlag(cmd, &f.paths, "filename", "f", usage)
+	f.add(cmd, &f.paths, "filename", "f", usage)
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the namespace of the objects that name none")
 	cmd.Flags().StringVar(&f.cluster, "cluster", "", "only the Cluster of this NAME or NAMESPACE/NAME")
 }
 
-func addPathsFlag(cmd *cobra.Command, paths *[]string, name, shorthand, usage string) {
-	// An array and not a slice flag, since a path may hold a comma.
-	cmd.Flags().StringArrayVarP(paths, name, shorthand, nil, usage)
+// pathFlags are flags that may be repeated, and that also take the arguments after them: a shell makes
+// those of "-f *.yaml". Unlike slice flags they leave a comma in a path alone.
+type pathFlags struct{ uses []pathFlagUse }
+
+type pathFlagUse struct {
+	paths *[]string
+	// after counts the arguments that came before this use.
+	after int
+}
+
+func (f *pathFlags) add(cmd *cobra.Command, paths *[]string, name, shorthand, usage string) {
+	cmd.Flags().FuncP(name, shorthand, usage, func(path string) error {
+		*paths, f.uses = append(*paths, path), append(f.uses, pathFlagUse{paths, cmd.Flags().NArg()})
+		return nil
+	})
 	_ = cmd.MarkFlagFilename(name, "yaml", "yml", "json")
+	cmd.Args = f.takeArguments
+}
+
+func (f *pathFlags) takeArguments(_ *cobra.Command, args []string) error {
+	for i, arg := range args {
+		var owner *[]string
+		for _, use := range f.uses {
+			if use.after <= i {
+				owner = use.paths
+			}
+		}
+		if owner == nil {
+			return usageErrorf("put -f before %s", arg)
+		}
+		*owner = append(*owner, arg)
+	}
+	return nil
 }
 
 // checkPaths refuses a command with no input, or one that would read standard input twice.

@@ -37,14 +37,14 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 
   # A script for Windows nodes that join without a Machine
   latchkey render -f examples/rke2 --file windows-agent.ps1 --show-secrets > windows-agent.ps1`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.takeArguments(args); err != nil {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := o.check(); err != nil {
 				return err
 			}
 			return o.run(cmd)
 		},
 	}
-	o.register(cmd, "a file, a folder, or - for standard input; more may follow")
+	o.register(cmd, "a `path` to a file or a folder, or - for standard input; more may follow")
 	flags := cmd.Flags()
 	flags.StringVar(&o.file, "file", "", "print this generated file: "+strings.Join(render.FileNames(), ", ")+" or REGISTRY/hosts.toml")
 	flags.StringVar(&o.pool, "pool", "", "with --file, the pool's name in the topology, or control-plane; needed where pools differ")
@@ -53,9 +53,7 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 	return cmd
 }
 
-// takeArguments accepts the further paths that a shell makes of "-f *.yaml".
-func (o *renderOptions) takeArguments(args []string) error {
-	o.paths = append(o.paths, args...)
+func (o *renderOptions) check() error {
 	switch {
 	case o.file != "" && !slices.Contains(render.FileNames(), o.file) && !strings.HasSuffix(o.file, "/hosts.toml"):
 		return usageErrorf("--file %s is not a file that Latchkey generates. Choose one of %s or REGISTRY/hosts.toml. Input is given with -f",

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -156,4 +157,22 @@ func (in Input) Render(ctx context.Context, platforms platform.List, previous *R
 		return nil, fmt.Errorf("%s: %w", in.object, err)
 	}
 	return r, nil
+}
+
+// ShareNamespaces moves each Cluster whose file names no namespace to that of its only namesake among
+// others. So a file from Git can be compared with what kubectl printed.
+func ShareNamespaces(inputs, others []Input) []Input {
+	namespaces := map[string][]string{}
+	for _, other := range others {
+		if namespace := other.object.GetNamespace(); namespace != "" {
+			namespaces[other.Name] = append(namespaces[other.Name], namespace)
+		}
+	}
+	inputs = slices.Clone(inputs)
+	for i, in := range inputs {
+		if in.object.GetNamespace() == "" && in.set.Namespace == "" && len(namespaces[in.Name]) == 1 {
+			inputs[i].Namespace = namespaces[in.Name][0]
+		}
+	}
+	return inputs
 }
