@@ -27,7 +27,7 @@ type adoptOptions struct {
 
 // adopted is a file that holds a ClusterClass.
 type adopted struct {
-	manifest.File
+	file manifest.File
 	*adopt.Result
 }
 
@@ -80,11 +80,11 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 		outcome := "unchanged"
 		if f.Changed {
 			if err := f.rewrite(); err != nil {
-				return fmt.Errorf("rewriting %s: %w", f.Name, err)
+				return fmt.Errorf("rewriting %s: %w", f.file.Name, err)
 			}
 			outcome = "changed"
 		}
-		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", f.Name, outcome); err != nil {
+		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", f.file.Name, outcome); err != nil {
 			return err
 		}
 	}
@@ -125,7 +125,7 @@ func joinFiles(files []adopted) string {
 	var stream strings.Builder
 	for i, f := range files {
 		text := strings.Join(f.Lines, "")
-		if len(files) > 1 || !utf8.Valid(f.Data) {
+		if len(files) > 1 || !utf8.Valid(f.file.Data) {
 			text = strings.TrimPrefix(text, "\ufeff")
 		}
 		if i > 0 && !strings.HasPrefix(text, "---") {
@@ -141,11 +141,11 @@ func joinFiles(files []adopted) string {
 
 // rewrite replaces the file in one step, and keeps its mode, its encoding and any link to it.
 func (f adopted) rewrite() error {
-	content, err := f.Encode(f.Lines)
+	content, err := f.file.Encode(f.Lines)
 	if err != nil {
 		return err
 	}
-	path, err := filepath.EvalSymlinks(f.Name)
+	path, err := filepath.EvalSymlinks(f.file.Name)
 	if err != nil {
 		return err
 	}
