@@ -47,12 +47,30 @@ func (k *Keyring) kubeletEntries() []entry {
 	return slices.DeleteFunc(slices.Clone(k.entries), func(e entry) bool { return !k.servesKubelet(e) })
 }
 
-func (k *Keyring) addKubelet(b *node.Bundle, os topology.OS) {
+func (k *Keyring) addKubelet(b *node.Bundle, p *topology.Pool) {
 	entries := k.kubeletEntries()
 	b.Previews["config.json"] = preview(func(show reveal) []byte { return dockerConfig(entries, show, false) })
 	if displaced := k.displacedKeys(); displaced != "" {
-		b.Add(node.KubeletLoginsRecord, onNode(os, "/var/lib/kubelet/config.json"), string(dockerConfig(entries, asIs, true)), displaced)
+		b.Add(node.KubeletLoginsRecord, kubeletRoot(p)+"/config.json", string(dockerConfig(entries, asIs, true)), displaced)
 	}
+}
+
+// A path with a variable in it means something only on the node, and so counts as none.
+var plainPath = regexp.MustCompile(`^([A-Za-z]:)?(/[-\w.]+)+$`)
+
+// kubeletRoot is where the kubelet looks for config.json.
+func kubeletRoot(p *topology.Pool) string {
+	root := "/var/lib/kubelet"
+	if p.Bootstrap != nil {
+		arg, _ := p.Bootstrap.KubeletArg("root-dir")
+		if arg = strings.TrimRight(strings.ReplaceAll(arg, `\`, "/"), "/"); plainPath.MatchString(arg) {
+			root = arg
+		}
+	}
+	if !strings.HasPrefix(root, "/") {
+		return root
+	}
+	return onNode(p.OS, root)
 }
 
 func dockerConfig(entries []entry, show reveal, marked bool) []byte {

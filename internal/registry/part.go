@@ -38,7 +38,7 @@ func Part(p *topology.Pool) (node.Part, bool) {
 func (k *Keyring) bundle(p *topology.Pool) *node.Bundle {
 	b := &node.Bundle{Name: PartName, Previews: map[string]node.Preview{}, Notes: k.notes(p)}
 	// RKE2 nodes get config.json too: it can hold paths and globs, and follows a rotation with no restart.
-	k.addKubelet(b, p.OS)
+	k.addKubelet(b, p)
 	if p.Provider == topology.RKE2 {
 		k.addRKE2(b, p.OS)
 	} else {

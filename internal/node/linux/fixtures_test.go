@@ -41,6 +41,8 @@ type wish struct {
 	// logins holds "user:password" by key.
 	logins   map[string]string
 	provider topology.Provider
+	// ca is a new one for each bundle, unless it is set.
+	ca *testregistry.CA
 }
 
 func oneLogin(password string) wish {
@@ -77,11 +79,13 @@ func (w wish) bundle(t *testing.T) []byte {
 	}
 	config, err := json.Marshal(map[string]any{"auths": auths})
 	must(err)
-	ca, err := testregistry.NewCA()
-	must(err)
+	if w.ca == nil {
+		w.ca, err = testregistry.NewCA()
+		must(err)
+	}
 	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "keys"},
-		Data:       map[string][]byte{corev1.DockerConfigJsonKey: config, "ca.crt": ca.PEM()},
+		Data:       map[string][]byte{corev1.DockerConfigJsonKey: config, "ca.crt": w.ca.PEM()},
 	}).Build()
 
 	w.PullSecrets = []v1alpha1.PullSecret{{Name: "keys"}}

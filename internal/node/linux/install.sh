@@ -90,7 +90,9 @@ apply_bundle() {
 	placed=$dir/placed/$name
 	: >"$work/wanted"
 	: >"$work/logins"
-	logins_path=/var/lib/kubelet/config.json displaced=
+	# A bundle with no logins does not say where the last one put them.
+	logins_path=$(decode "$(sed -n 's/^kubelet-logins \([^ ]*\).*/\1/p' "$dir/$name.bundle" 2>/dev/null)")
+	logins_path=${logins_path:-/var/lib/kubelet/config.json} displaced=
 	[ "$name" != registry ] || configure_containerd
 
 	while read -r kind a b c d <&4; do

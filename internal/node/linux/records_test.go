@@ -85,3 +85,15 @@ func TestAProgramIsFoundOrDownloaded(t *testing.T) {
 		newScratch(t, "").refuse("could not be downloaded", bundle(url, digest))
 	})
 }
+
+func TestLoginsLeaveAKubeletRootDirOfTheNodesOwn(t *testing.T) {
+	t.Parallel()
+	const path = "/data/kubelet/config.json"
+	b := &node.Bundle{Name: "registry"}
+	b.Add(node.KubeletLoginsRecord, path, `{"auths":{"a.test":{"auth":"YTpi","latchkey":true}}}`, "^a[.]test$")
+	s := newScratch(t, "")
+	s.install(b.Encode())
+	s.equal("the file was written", true, s.has(path))
+	s.install(emptyBundle)
+	s.equal("the file is left", false, s.has(path))
+}
