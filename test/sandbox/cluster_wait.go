@@ -1,8 +1,11 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -11,6 +14,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/internal/node"
 )
 
 // expect returns an error unless a condition has that status, at that generation, and the
@@ -176,4 +181,23 @@ func (c *Cluster) machinesSettled(ctx context.Context, cluster *clusterv1.Cluste
 		}
 	}
 	return nil
+}
+
+// ChangeSources runs a change to the Secrets or the variables, and waits until the data of the nodes'
+// derived Secret has followed. From then on, a new machine boots with the change.
+func (c *Cluster) ChangeSources(ctx context.Context, change func() error) error {
+	before, err := c.Secret(ctx, node.SecretName(c.Name))
+	if err != nil {
+		return err
+	}
+	if err := change(); err != nil {
+		return err
+	}
+	return Wait(ctx, "Secret "+before.Name+" to change", func() error {
+		now, err := c.Secret(ctx, before.Name)
+		if err == nil && maps.EqualFunc(before.Data, now.Data, bytes.Equal) {
+			err = errors.New("its data is the same")
+		}
+		return err
+	})
 }

@@ -1,0 +1,36 @@
+version: "2"
+
+linters:
+  default: none
+  enable:
+  - bodyclose
+  - errcheck
+  - errorlint
+  - gocritic
+  - govet
+  - misspell
+  - nilerr
+  - noctx
+  - revive
+  - staticcheck
+  - unconvert
+  - unparam
+  - unused
+  settings:
+    staticcheck:
+      checks:
+      - all
+      # An error becomes a condition's message: whole sentences, for the person on call.
+      - -ST1005
+  exclusions:
+    rules:
+    - linters: [revive]
+      text: "^error-strings:"
+
+formatters:
+  enable:
+  - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,93 @@
+# Go and make are enough. All else is fetched or built into .cache, which is safe to delete.
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+
+# With one setting for all, the upstream programs and Latchkey share Go's build cache.
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH)
+
+# A package of scenarios runs a dozen processes, and its tests mostly wait for them.
+PACKAGES_AT_ONCE ?= 2
+TESTS_AT_ONCE ?= 4
+
+# $(call stamp,MODULE) is a prerequisite that changes with the content of hack/tools/MODULE. File
+# times would rebuild every program after each checkout.
+stamp = .cache/stamps/$(1).$(firstword $(shell cat hack/tools/$(1)/* | cksum))
+
+include $(wildcard hack/*.mk)
+
+.PHONY: help build demo sandbox tools sandbox-tools test-unit test-race test-all lint test
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile hack/*.mk
+
+build: ## Build bin/latchkey
+	go build -o bin/latchkey .
+
+demo: sandbox-tools ## Watch a bad password stop an upgrade, on real Cluster API
+	@echo "Building the demo" && go build -o bin/demo ./test/demo
+	@exec bin/demo
+
+sandbox: sandbox-tools ## Keep a management cluster up, and print its kubeconfig
+	@echo "Building the sandbox" && go build -o bin/demo ./test/demo
+	@exec bin/demo -stay
+
+test: tools lint verify test-all test-race ## Lint, and run every test
+
+test-unit: ## Run the tests that need only Go
+	go test -short ./...
+
+test-all: tools
+	@mkdir -p bin
+	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
+	@if [ -n "$$CI" ] && grep '"Action":"skip".*"Test":' bin/tests.json; then echo "CI allows no skipped test."; exit 1; fi
+
+test-race: .cache/bin/gotestsum ## Run the unit tests under the race detector
+	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \
+	echo "Running the unit tests under the race detector"; \
+	CGO_ENABLED=1 gotestsum --format-hide-empty-pkg --hide-summary=skipped -- -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./...
+
+lint: ## Run go vet, golangci-lint and shellcheck
+	@hack/programs.sh golangci-lint shellcheck
+	go vet ./...
+	golangci-lint run ./...
+	cd hack/tools/capo && golangci-lint run ./...
+	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \
+	echo shellcheck; find .ci hack -type f \( -name '*.sh' -o -name run \) -exec shellcheck {} +
+
+CAPI_MANAGERS := $(addprefix .cache/bin/capi-,core kubeadm-bootstrap kubeadm-control-plane)
+
+sandbox-tools: $(CAPI_MANAGERS)
+	@hack/programs.sh etcd kube-apiserver
+
+tools: sandbox-tools node-tools $(addprefix .cache/bin/,capo-webhooks clusterctl controller-gen gotestsum) ## Fetch or build every program that the tests run
+	@hack/programs.sh kube-controller-manager kubectl kubelet runc pwsh shellcheck actionlint tilt kustomize golangci-lint
+
+.cache/bin/capi-core: PROGRAM = capi sigs.k8s.io/cluster-api/core
+.cache/bin/capi-kubeadm-bootstrap: PROGRAM = capi sigs.k8s.io/cluster-api/bootstrap/kubeadm
+.cache/bin/capi-kubeadm-control-plane: PROGRAM = capi sigs.k8s.io/cluster-api/controlplane/kubeadm
+.cache/bin/clusterctl: PROGRAM = capi sigs.k8s.io/cluster-api/cmd/clusterctl
+.cache/bin/capo-webhooks: PROGRAM = capo .
+.cache/bin/controller-gen: PROGRAM = dev sigs.k8s.io/controller-tools/cmd/controller-gen
+.cache/bin/gotestsum: PROGRAM = dev gotest.tools/gotestsum
+
+define build-program
+@echo "Building $(@F) (up to a few minutes the first time)"
+@go build -C hack/tools/$(word 1,$(PROGRAM)) -ldflags '-s -w' -o '$(CURDIR)/$@.part' $(word 2,$(PROGRAM))
+@mv $@.part $@
+endef
+
+$(CAPI_MANAGERS) .cache/bin/clusterctl: $(call stamp,capi)
+	$(build-program)
+
+.cache/bin/capo-webhooks: $(call stamp,capo)
+	$(build-program)
+
+.cache/bin/controller-gen .cache/bin/gotestsum: $(call stamp,dev)
+	$(build-program)
+
+$(CONTROLLER_GEN): | .cache/bin/controller-gen
+
+.cache/stamps/%:
+	@mkdir -p $(@D) .cache/bin && rm -f $(basename $@).* && touch $@

@@ -1,0 +1,239 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/test/programs"
+	"github.com/capi-latchkey/latchkey/test/sandbox"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
+)
+
+const (
+	pool       = "windows"
+	workers    = 3
+	repository = "probe/pause"
+	user       = "robot"
+	pullSecret = "pull-secret"
+
+	// standstill is several times what Cluster API needs to take a rollout's next step.
+	standstill = 10 * time.Second
+)
+
+type story struct {
+	began   time.Time
+	sandbox *sandbox.Sandbox
+	cluster *sandbox.Cluster
+
+	password string
+	// old are the workers from before the upgrade, and refused is the first one after it.
+	old     []clusterv1.Machine
+	refused *clusterv1.Machine
+}
+
+func (st *story) tell(ctx context.Context, stay bool) error {
+	steps := []func(context.Context) error{st.prepare, st.createCluster, st.upgradeWithTypo, st.showStandstill, st.fix, st.checkSecrecy}
+	if stay {
+		steps = []func(context.Context) error{st.prepare, st.createCluster, st.stay}
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (st *story) prepare(ctx context.Context) error {
+	st.say("Starting the workload cluster's etcd and kube-apiserver")
+	workload, err := st.sandbox.StartWorkload(ctx, "demo")
+	if err != nil {
+		return err
+	}
+	st.cluster = st.sandbox.Attach(client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: "demo"}, workload)
+	st.password = sandbox.Marker("demo")
+	st.sandbox.Registry.AddLogin(user, st.password)
+	return st.sandbox.Registry.Push(repository+":1", testregistry.Windows(sandbox.WindowsBuild+".1"))
+}
+
+func (st *story) putPassword(ctx context.Context, password string) error {
+	return st.cluster.PutPullSecret(ctx, pullSecret, st.sandbox.Registry.Addr(), user, password)
+}
+
+func (st *story) createCluster(ctx context.Context) error {
+	image := st.sandbox.Registry.Addr() + "/" + repository + ":1"
+	st.heading("1. Creating an Azure cluster with three Windows workers.")
+	st.say("Its variables give each node the login in Secret %s, and ask each worker to pull %s.", pullSecret, image)
+	if err := st.putPassword(ctx, st.password); err != nil {
+		return err
+	}
+	err := st.cluster.Create(ctx, sandbox.Spec{
+		Pools: []sandbox.Pool{sandbox.Windows(workers)},
+		Variables: sandbox.Variables{
+			v1alpha1.RegistryAuthVariable: v1alpha1.RegistryAuth{PullSecrets: []v1alpha1.PullSecret{{Name: pullSecret}}},
+			v1alpha1.PullCheckVariable:    v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{{Image: image}}},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	st.old, err = st.verifiedWorkers(ctx, 0)
+	return err
+}
+
+// verifiedWorkers waits for the Cluster to settle. It checks Latchkey's word against the registry's,
+// which had served that many pulls before.
+func (st *story) verifiedWorkers(ctx context.Context, pullsBefore int) ([]clusterv1.Machine, error) {
+	if err := st.cluster.WaitSettled(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := st.cluster.WaitCondition(ctx, v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue); err != nil {
+		return nil, err
+	}
+	machines, err := st.cluster.Machines(ctx, pool)
+	if err != nil {
+		return nil, err
+	}
+	if pulls := st.pulls() - pullsBefore; len(machines) != workers || pulls < workers {
+		return nil, fmt.Errorf("there are %d workers, and the registry has served %d pulls", len(machines), pulls)
+	}
+	for _, m := range machines {
+		if reason := conditions.GetReason(&m, v1alpha1.RegistryPullVerifiedCondition); reason != v1alpha1.VerifiedReason {
+			return nil, fmt.Errorf("%s is available, but for the reason %q", m.Name, reason)
+		}
+		st.say("%s, at %s, has pulled the image with its own login.", m.Name, m.Spec.Version)
+	}
+	return machines, nil
+}
+
+func (st *story) pulls() int { return len(st.sandbox.Registry.Pulls(repository)) }
+
+func (st *story) upgradeWithTypo(ctx context.Context) error {
+	st.heading("2. Someone mistypes the password in the Secret. Then the cluster is upgraded to " + sandbox.NextVersion + ".")
+	if err := st.cluster.ChangeSources(ctx, func() error { return st.putPassword(ctx, sandbox.Marker("typo")) }); err != nil {
+		return err
+	}
+	if err := st.cluster.Upgrade(ctx, sandbox.NextVersion); err != nil {
+		return err
+	}
+	err := sandbox.Wait(ctx, "a new worker to be refused", func() error {
+		machines, err := st.cluster.Machines(ctx, pool)
+		at := slices.IndexFunc(machines, func(m clusterv1.Machine) bool {
+			return m.Spec.Version == sandbox.NextVersion && conditions.GetReason(&m, v1alpha1.RegistryPullVerifiedCondition) == string(v1alpha1.WrongLogin)
+		})
+		if at < 0 {
+			return errors.Join(err, errors.New(st.cluster.Describe(ctx)))
+		}
+		st.refused = &machines[at]
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// Latchkey's own check from the management cluster is refused too, so the node is asked once more.
+	if _, err := st.cluster.Workload.Node(st.refused.Name).Pull(ctx, st.sandbox.Registry.Addr()+"/"+repository+":1"); err == nil ||
+		!strings.Contains(err.Error(), http.StatusText(http.StatusUnauthorized)) {
+		return errors.Join(fmt.Errorf("the registry does not refuse the login of %s", st.refused.Name), err)
+	}
+	st.say("The registry has refused the first new worker, %s.", st.refused.Name)
+	return nil
+}
+
+func (st *story) showStandstill(ctx context.Context) error {
+	err := sandbox.Holds(ctx, "the rollout stands still", standstill, func() error {
+		machines, err := st.cluster.Machines(ctx, pool)
+		if err != nil {
+			return err
+		}
+		serving := slices.DeleteFunc(slices.Clone(machines), func(m clusterv1.Machine) bool {
+			return !m.DeletionTimestamp.IsZero() || !conditions.IsTrue(&m, clusterv1.MachineAvailableCondition)
+		})
+		if len(machines) != workers+1 || !slices.Equal(names(serving), names(st.old)) {
+			return fmt.Errorf("the workers are %v, and %v of them are available", names(machines), names(serving))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	st.heading("3. The rollout has stopped at that one machine. The three old workers are in place and available.")
+	st.say("The cause: %s", conditions.GetMessage(st.refused, v1alpha1.RegistryPullVerifiedCondition))
+	return st.showStatus(ctx, 1, st.refused.Name)
+}
+
+func names(machines []clusterv1.Machine) []string {
+	var all []string
+	for _, m := range machines {
+		all = append(all, m.Name)
+	}
+	slices.Sort(all)
+	return all
+}
+
+func (st *story) showStatus(ctx context.Context, wantCode int, wantNode string) error {
+	output, code, err := st.sandbox.Run(ctx, nil, "status", st.cluster.Name)
+	if err != nil {
+		return err
+	}
+	st.show("latchkey status "+st.cluster.Name, output)
+	if code != wantCode || !strings.Contains(output, wantNode) {
+		return fmt.Errorf("latchkey status exited with %d. It should exit with %d and list %s", code, wantCode, wantNode)
+	}
+	return nil
+}
+
+func (st *story) fix(ctx context.Context) error {
+	st.heading("4. The Secret is fixed, and that one Machine is deleted.")
+	if err := st.cluster.ChangeSources(ctx, func() error { return st.putPassword(ctx, st.password) }); err != nil {
+		return err
+	}
+	pullsBefore := st.pulls()
+	if err := st.sandbox.Client.Delete(ctx, st.refused); err != nil {
+		return err
+	}
+	st.say("Cluster API replaces the workers one by one, each after the last has pulled.")
+	machines, err := st.verifiedWorkers(ctx, pullsBefore)
+	if err != nil {
+		return err
+	}
+	st.heading("5. The upgrade to " + sandbox.NextVersion + " is complete.")
+	return st.showStatus(ctx, 0, machines[0].Name)
+}
+
+func (st *story) checkSecrecy(ctx context.Context) error {
+	if err := st.sandbox.Leaks(ctx); err != nil {
+		return err
+	}
+	st.heading("Neither password shows in any log, Event, condition, metric, template or hook answer.")
+	return nil
+}
+
+func (st *story) stay(ctx context.Context) error {
+	binary, err := programs.Latchkey()
+	if err != nil {
+		return err
+	}
+	st.heading("The sandbox is up until you press Ctrl-C. In another terminal:")
+	fmt.Printf(`
+  export KUBECONFIG=%s
+  kubectl get clusters,machines
+  %s status demo
+  kubectl --kubeconfig %s get nodes
+
+  The registry is %s, with the login in Secret %s. The logs are in %s.
+`, st.sandbox.Management.Kubeconfig, binary, st.cluster.Workload.Kubeconfig, st.sandbox.Registry.Addr(), pullSecret, st.sandbox.LogDir())
+	<-ctx.Done()
+	return nil
+}
