@@ -12,7 +12,7 @@ import (
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 )
 
-// latchkeyFlags let Latchkey reach servers on loopback, and shorten the waits that suit a real fleet.
+// latchkeyFlags let Latchkey reach the registries and the Keystone that tests start on loopback.
 var latchkeyFlags = []string{"--allow-local-addresses"}
 
 func TestMain(m *testing.M) {

@@ -94,6 +94,8 @@ func (l *Latchkey) Start(ctx context.Context, flags ...string) error {
 		"--webhook-host=127.0.0.1", "--webhook-port=" + strconv.Itoa(l.hooks), "--webhook-cert-dir=" + s.servingDir,
 		"--health-addr=" + loopback(l.health), "--diagnostics-address=" + loopback(l.metric), "--insecure-diagnostics",
 		"--leader-elect=false", "--leader-elect-namespace=" + LatchkeyNamespace, "--shutdown-delay=0s",
+		// These waits suit a real registry and a real kubelet.
+		"--probe-retry=1s", "--kubelet-login-cache=2s",
 	}
 	// Nothing listens there, so a registry or a Keystone that is not on loopback is never dialled.
 	noWayOut := []string{"HTTPS_PROXY=http://127.0.0.1:1", "HTTP_PROXY=http://127.0.0.1:1"}
