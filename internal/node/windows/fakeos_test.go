@@ -20,6 +20,8 @@ type service struct {
 	Name, PathName, StartMode string
 	ProcessID                 int
 	needs                     string
+	// refusals is how many requests to stop will fail.
+	refusals int
 }
 
 // fakeOS is the part of Windows that is simulated: services, the registry, Defender and ACLs.
@@ -129,6 +131,10 @@ func (w *fakeOS) start(name string) error {
 }
 
 func (w *fakeOS) stop(name string, force bool) error {
+	if w.services[name].refusals > 0 {
+		w.services[name].refusals--
+		return fmt.Errorf("%s cannot accept control messages at this time", name)
+	}
 	for _, s := range w.services {
 		if s.needs == name && s.ProcessID != 0 {
 			if !force {

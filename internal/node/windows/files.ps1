@@ -13,10 +13,11 @@ function Test-Changed($Path) { ![object]::Equals((Read-File $Path), (Get-Planned
 function New-PrivateFile($Path, $Data) {
     New-Folder (Get-Folder $Path)
     [IO.File]::Delete($Path)
-    # The file is empty and unshared until it is private, so that nobody can hold it open for later.
-    $stream = [IO.File]::Open($Path, 'CreateNew', 'Write', 'None')
+    [IO.File]::Open($Path, 'CreateNew', 'Write', 'None').Dispose()
+    Protect-Path $Path
+    # An ACL does not close a handle from before it was set, but this fails while there is one.
+    $stream = Invoke-Retried "opening $Path" { [IO.File]::Open($Path, 'Open', 'Write', 'None') }
     try {
-        Protect-Path $Path
         $bytes = [Convert]::FromBase64String($Data)
         $stream.Write($bytes, 0, $bytes.Length)
         $stream.Flush($true)

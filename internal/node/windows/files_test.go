@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -146,11 +148,16 @@ func TestAFailureReachesTheCallerOfAFreshShellAsAnExitCode(t *testing.T) {
 	m := bareMachine(t)
 	m.write("C:/a b.bundle", string((&node.Bundle{Name: "acr"}).Encode()))
 	m.write("C:/standalone.ps1", string(node.StandaloneScript(&node.Bundle{Name: "Not A Name"})))
+	modules, err := filepath.Abs(filepath.Join("testdata", "modules"))
+	must(t, err)
 	for want, cmd := range map[string]*exec.Cmd{
 		"a bundle in this script is not": powerShell(t, m.path("C:/standalone.ps1")),
 		"second.bundle does not exist":   powerShell(t, m.path(node.WindowsDir+"/install.ps1"), "-Live", m.path("C:/a b.bundle"), m.path("C:/second.bundle")),
 	} {
 		cmd.Env = append(cmd.Env, "LATCHKEY_ROOT="+m.root)
+		if runtime.GOOS != "windows" {
+			cmd.Env = append(cmd.Env, "PSModulePath="+modules)
+		}
 		out, err := cmd.CombinedOutput()
 		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.HasPrefix(string(out), "latchkey: error: ") || !strings.Contains(string(out), want) {
 			t.Errorf("want exit code 1 and %q, got %v:\n%s", want, err, out)

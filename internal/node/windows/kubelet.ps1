@@ -55,7 +55,9 @@ function Find-KubeletLogins($Image) {
         $key = $m.Name -replace '^https?://' -replace '^([^/]+)/v[12]/', '$1/' -replace '^([^/]+)/$', '$1' -replace '^index\.docker\.io$', 'docker.io'
         $registry, $prefix = $key -split '/', 2
         $pattern = '^' + [regex]::Escape($registry).Replace('\*', '[^./:]*') + '/' + [regex]::Escape("$prefix")
-        if (($Image -replace '@.*' -replace ':[^/]*$') -cmatch $pattern) { @{ Order = [BitConverter]::ToString([Text.Encoding]::UTF8.GetBytes($key)).Replace('-', ''); Value = $m.Value } }
+        if (($Image -replace '@.*' -replace ':[^/]*$') -cnotmatch $pattern) { continue }
+        # Sort-Object goes by a language's rules, which order hexadecimal digits as the kubelet orders bytes.
+        @{ Order = [BitConverter]::ToString([Text.Encoding]::UTF8.GetBytes($key)).Replace('-', ''); Value = $m.Value }
     }
     $found | Sort-Object -Descending -Property { $_.Order } | ForEach-Object { $_.Value }
 }

@@ -147,9 +147,18 @@ func TestEveryFileComesBackIfTheServicesDoNot(t *testing.T) {
 func TestANodeThatCannotBeRestoredSaysSo(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "1.7.30", imageConfig)
-	m.onStart = func(string) error { return errors.New("the disk is full") }
-	m.wantFailure(m.install("", registryBundle(t, login(password))), "the disk is full", "could not be put back", "install.log")
+	m.cri.with(func() { m.cri.down = true })
+	m.wantFailure(m.install("", registryBundle(t, login(password))), "unknown service", "could not be put back", "install.log")
 	equal(t, "the config", imageConfig, m.read(configPath))
+	m.wantRunning("containerd", "kubelet")
+}
+
+func TestAServiceThatIsStillStartingIsAskedAgainToStop(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "1.7.30", imageConfig)
+	m.services["containerd"].refusals = 1
+	m.bootstrap(registryBundle(t, login(password)))
+	m.wantChanges("Stop-Service containerd", "Stop-Service containerd", "Start-Service containerd", "Start-Service kubelet")
 }
 
 func TestAKubeletThatHasNotJoinedDoesNotFailTheBootstrap(t *testing.T) {

@@ -61,12 +61,11 @@ function Register-Containerd {
     Find-Containerd
 }
 
-function Start-WithDependents($Restart) {
+function Start-Checked($Restart) {
     Write-Log "starting $($Restart.Name)"
     Start-Service -Name $Restart.Name
     # containerd keeps running when its CRI plugin refuses the config, so only an answer from that counts.
     if ($Restart.Name -eq 'containerd') { $null = Invoke-Retried 'asking containerd for its CRI version' { Invoke-Cri 'RuntimeService/Version' '' 10 } 40 -Quietly }
-    Start-Dependents $Restart
 }
 
 function Start-Dependents($Restart) {
@@ -80,7 +79,10 @@ function Start-Dependents($Restart) {
     }
 }
 
-function Stop-WithDependents($Restart) { if (Get-ServiceInfo $Restart.Name) { Stop-Service -Name $Restart.Name -Force } }
+# A service that is still starting, as it may be at first boot, refuses to stop.
+function Stop-WithDependents($Restart) {
+    if (Get-ServiceInfo $Restart.Name) { Invoke-Retried "stopping $($Restart.Name)" { Stop-Service -Name $Restart.Name -Force } }
+}
 
 # Each step is tried whatever became of the one before, because a node is better off half restored.
 function Restore-Node($Restarts) {
@@ -90,8 +92,10 @@ function Restore-Node($Restarts) {
     }
     Undo-Plan
     foreach ($restart in $Restarts | Where-Object { $_.WasRunning }) {
-        try { Start-WithDependents $restart }
-        catch { $Run.Damaged = $true; Write-Log "$($restart.Name) does not start with the old files either: $(Get-Cause $_)" }
+        foreach ($start in { Start-Checked $restart }, { Start-Dependents $restart }) {
+            try { & $start }
+            catch { $Run.Damaged = $true; Write-Log "the old files do not help: $(Get-Cause $_)" }
+        }
     }
 }
 
@@ -103,7 +107,8 @@ function Switch-Node {
         if ($Run.Managed -and (Get-ServiceInfo 'containerd').StartMode -match 'Manual|Disabled') { Set-Service -Name 'containerd' -StartupType Automatic }
         foreach ($restart in $restarts) {
             if (!$restart.Exists) { Register-Containerd }
-            Start-WithDependents $restart
+            Start-Checked $restart
+            Start-Dependents $restart
         }
     }
     catch {

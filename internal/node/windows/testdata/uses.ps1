@@ -18,7 +18,7 @@ foreach ($file in $args) {
         if ($errors) { 'a syntax error' }
         foreach ($token in Get-Tokens $tokens) {
             if (!$token.TokenFlags.HasFlag([TokenFlags]::CommandName)) { "token $($token.Kind)" }
-            if ($token.Kind -eq 'Number' -and $token.Text -notmatch '^(\d+|1MB)$') { "number $($token.Text)" }
+            if ($token.Kind -eq 'Number' -and $token.Text -notmatch '^(-?\d+|1MB)$') { "number $($token.Text)" }
             if ($token.Kind -eq 'StringExpandable' -and $token.Text -cmatch '`([eu])') { "escape $($Matches[1])" }
         }
         foreach ($node in $nodes) {
