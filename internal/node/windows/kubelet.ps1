@@ -27,13 +27,28 @@ function Get-Value($Object, $Name) { foreach ($m in Get-Members $Object) { if ($
 
 function Join-Members($Members) { '{' + (@(foreach ($m in $Members) { "$($m.Key):$($m.Value)" }) -join ',') + '}' }
 
-function Get-LoginsPath { Get-Path 'C:/var/lib/kubelet/config.json' }
+# Returns where the last bundle put the logins, which follows the kubelet's root-dir.
+function Get-LoginsPath {
+    $kept = ConvertFrom-Data (Read-File "$($Run.Dir)/registry.bundle")
+    if ($kept -cmatch '\nkubelet-logins (\S+)') { Get-Path (ConvertFrom-Data $Matches[1]) } else { Get-Path 'C:/var/lib/kubelet/config.json' }
+}
 
-function Add-KubeletLogins($Record) {
-    $path = if ($Record) { Get-Path $Record.Fields[0] } else { Get-LoginsPath }
-    $text = (ConvertFrom-Data (Read-File $path)).Trim()
+function Get-Auth($Entry) {
+    $auth = "$(ConvertFrom-Quoted (Get-Value $Entry 'auth'))".Trim()
+    if ($auth.EndsWith('=')) { $auth } else { $auth + '=' * (-$auth.Length -band 3) }
+}
+
+# One "auth" that is not a name and a password in base64 makes the kubelet ignore the whole file.
+function Test-Undecodable($Entry) {
+    $auth = Get-Auth $Entry
+    try { $auth -and (ConvertFrom-Data $auth) -notmatch ':' } catch { $true }
+}
+
+# Without a record, this only undoes what an earlier run did.
+function Add-KubeletLogins($Path, $Record) {
+    $text = (ConvertFrom-Data (Read-File $Path)).Trim()
     if (!$Record -and $text -cnotmatch '"latchkey(Replaced)?"\s*:') { return }
-    if ($text -and !(Test-JsonObject $text)) { throw "$path is not a JSON object, so logins cannot be added to it. Correct or delete it" }
+    if ($text -and !(Test-JsonObject $text)) { throw "$Path is not a JSON object, so logins cannot be added to it. Correct or delete it" }
 
     $auths = @(Get-Members (Get-Value $text 'auths') | Where-Object { (Get-Value $_.Value 'latchkey') -ne 'true' })
     foreach ($m in Get-Members (Get-Value $text 'latchkeyReplaced')) {
@@ -41,12 +56,12 @@ function Add-KubeletLogins($Record) {
     }
     $top = @(Get-Members $text | Where-Object { 'auths', 'latchkeyReplaced' -notcontains $_.Name })
     if ($Record) {
-        $replaced = @($auths | Where-Object { $_.Name.ToLowerInvariant() -cmatch $Record.Fields[2] })
+        $replaced = @($auths | Where-Object { $_.Name.ToLowerInvariant() -cmatch $Record.Fields[2] -or (Test-Undecodable $_.Value) })
         $auths = @($auths | Where-Object { $replaced -notcontains $_ }) + @(Get-Members (Get-Value $Record.Fields[1] 'auths'))
         if ($replaced) { $top += @{ Key = '"latchkeyReplaced"'; Value = Join-Members $replaced } }
     }
-    $Run.Plan[$path] = $null
-    if ($auths -or $top) { $Run.Plan[$path] = ConvertTo-Data ((Join-Members (@(@{ Key = '"auths"'; Value = Join-Members $auths }) + $top)) + "`n") }
+    $Run.Plan[$Path] = $null
+    if ($auths -or $top) { $Run.Plan[$Path] = ConvertTo-Data ((Join-Members (@(@{ Key = '"auths"'; Value = Join-Members $auths }) + $top)) + "`n") }
 }
 
 # Returns the entries that the kubelet would try for an image, in its order.

@@ -32,8 +32,8 @@ function Add-Bundle($Bundle) {
     }
     Add-ImageList $Bundle
     Add-Files $Bundle
-    $logins = Get-Records $Bundle 'kubelet-logins'
-    if ($logins -or $Bundle.Name -eq 'registry') { Add-KubeletLogins $logins }
+    if ($Bundle.Name -eq 'registry') { Add-KubeletLogins (Get-LoginsPath) }
+    foreach ($r in Get-Records $Bundle 'kubelet-logins') { Add-KubeletLogins (Get-Path $r.Fields[0]) $r }
     $Run.Plan["$($Run.Dir)/$($Bundle.Name).bundle"] = $Bundle.Data
 }
 

@@ -203,6 +203,32 @@ func TestTheKubeletsOtherLoginsStay(t *testing.T) {
 	}
 }
 
+func TestAnEntryThatWouldVoidTheKubeletsFileIsSetAside(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "1.7.30", imageConfig)
+	m.write(loginsPath, `{"auths":{"a":{"auth":"not base64!"},"b":{"auth":"bm9jb2xvbg=="},"c":{},"d":{"auth":"YTpi"}}}`)
+	m.bootstrap(registryBundle(t, login(password)))
+	equal(t, "logins", map[string]string{"c": "", "d": "a:b", origin: "ann:" + password}, m.kubeletLogins())
+}
+
+func TestLoginsFollowTheKubeletsRootDir(t *testing.T) {
+	t.Parallel()
+	const moved = "C:/kubelet/config.json"
+	m, b := newMachine(t, "1.7.30", imageConfig), registryBundle(t, login(password))
+	m.bootstrap(b)
+	for _, r := range b.Records {
+		if r.Kind == node.KubeletLoginsRecord {
+			r.Fields[0] = moved
+		}
+	}
+	m.wantEnd(m.install("-Live", b), done)
+	equal(t, "the old and the new file exist", []bool{false, true}, []bool{m.has(loginsPath), m.has(moved)})
+	m.bootstrap(prePull(t, "Fail", origin+"/a:1"))
+	equal(t, "pulls", []string{origin + "/a:1 ann:" + password}, m.cri.attempts())
+	m.wantEnd(m.install("-Live", &node.Bundle{Name: "registry"}), pending)
+	equal(t, "the file exists after an empty bundle", false, m.has(moved))
+}
+
 func TestABrokenConfigJSONIsRefusedAndNotQuoted(t *testing.T) {
 	t.Parallel()
 	m, b := newMachine(t, "1.7.30", imageConfig), registryBundle(t, login(password))

@@ -67,8 +67,8 @@ function Set-HostSettings($Bundles) {
 
 # Returns CRI's AuthConfig for an entry of config.json.
 function ConvertTo-AuthConfig($Entry) {
-    $auth = ConvertFrom-Quoted (Get-Value $Entry 'auth')
-    if ($auth) { return New-TextField 3 ($auth + '=' * (-$auth.Length -band 3)) }
+    $auth = Get-Auth $Entry
+    if ($auth) { return New-TextField 3 $auth }
     (New-TextField 1 (ConvertFrom-Quoted (Get-Value $Entry 'username'))) + (New-TextField 2 (ConvertFrom-Quoted (Get-Value $Entry 'password')))
 }
 
