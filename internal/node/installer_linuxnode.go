@@ -18,6 +18,15 @@ var linuxScript = sync.OnceValue(func() []byte { return []byte("#!/bin/sh\n" + j
 
 func linuxInstaller() []byte { return slices.Clone(linuxScript()) }
 
+// SelfUnpackingLinuxInstaller returns the Linux installer at half its size, for Ignition, which cannot
+// decompress a file. The plain script would leave too little of OpenStack's user data.
+func SelfUnpackingLinuxInstaller() []byte {
+	return []byte("#!/bin/sh\n" +
+		"script=$(printf %s '" + string(Pack(compressed, linuxScript())) + "' | base64 -d | gzip -dc) ||\n" +
+		"{ echo 'latchkey: error: the installer cannot unpack itself with base64 and gzip'; exit 1; }\n" +
+		"eval \"$script\"\n")
+}
+
 // joinLinuxSource drops comments and indentation, because user data is small. No string in these files
 // spans lines, so that changes no meaning.
 func joinLinuxSource(name string) string {

@@ -35,6 +35,21 @@ func TestTheInstallerLeavesRoomInUserData(t *testing.T) {
 	}
 }
 
+func TestTheInstallerForIgnitionUnpacksItself(t *testing.T) {
+	t.Parallel()
+	s := newPlainNode(t)
+	s.installer = node.SelfUnpackingLinuxInstaller()
+	if size := len(s.installer); size > 12<<10 {
+		t.Errorf("the installer has %d bytes", size)
+	}
+	s.expect(pending, "--live", everything().bundle(t))
+	s.equal("what containerd loads", everythingLoaded(s, 7), s.load(configFile))
+	s.refuse("not a Latchkey bundle", nil)
+
+	s.installer = bytes.Replace(s.installer, []byte("H4sI"), []byte("AAAA"), 1)
+	s.refuse("cannot unpack itself", emptyBundle)
+}
+
 // The other tests use the machine's sh and awk. This one adds each further kind that is installed.
 func TestOtherShellsAndAwksGiveTheSameFiles(t *testing.T) {
 	t.Parallel()

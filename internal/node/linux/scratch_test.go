@@ -51,13 +51,14 @@ type scratch struct {
 	root, outside string
 	containerd    string
 	shell, path   string
+	installer     []byte
 }
 
 // newScratch makes a node with that release line of containerd, or with none.
 func newScratch(t *testing.T, containerd string) *scratch {
 	t.Helper()
 	programs.SkipIfShort(t)
-	s := &scratch{t: t, root: t.TempDir(), outside: t.TempDir(), shell: "/bin/sh"}
+	s := &scratch{t: t, root: t.TempDir(), outside: t.TempDir(), shell: "/bin/sh", installer: node.Installer(topology.Linux)}
 	s.path = s.tools(nil)
 	s.setState("starts", "")
 	s.setState("unit", "")
@@ -72,7 +73,7 @@ func newScratch(t *testing.T, containerd string) *scratch {
 }
 
 // nodeTools is all that the installer may run. Flatcar and every cloud-init image have these.
-var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep head id mkdir mv readlink rm rmdir sed sha256sum stat sync tail tee tr wc")
+var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep gzip head id mkdir mv readlink rm rmdir sed sha256sum stat sync tail tee tr wc")
 
 // tools returns a folder that holds nodeTools alone, with some of them replaced.
 func (s *scratch) tools(replaced map[string]string) string {
@@ -125,7 +126,7 @@ func (s *scratch) run(flags string, bundles ...[]byte) (last string, err error) 
 	s.t.Helper()
 	dir := s.t.TempDir()
 	args := append([]string{dir + "/install.sh"}, strings.Fields(flags)...)
-	s.must(os.WriteFile(args[0], node.Installer(topology.Linux), 0o600))
+	s.must(os.WriteFile(args[0], s.installer, 0o600))
 	for i, bundle := range bundles {
 		name := filepath.Join(dir, string(rune('a'+i)))
 		s.must(os.WriteFile(name, bundle, 0o600))
