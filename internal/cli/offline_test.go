@@ -1,0 +1,162 @@
+package cli_test
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/capi-latchkey/latchkey/internal/cli"
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/plan"
+)
+
+type outcome struct {
+	code           int
+	stdout, stderr string
+}
+
+// latchkey runs a command line that has no quotes.
+func latchkey(stdin, commandLine string) outcome {
+	var stdout, stderr bytes.Buffer
+	code := cli.Main(strings.Fields(commandLine), strings.NewReader(stdin), &stdout, &stderr)
+	return outcome{code, stdout.String(), stderr.String()}
+}
+
+func contentOf(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
+}
+
+const azureClass = "azure/class.yaml azure/templates.yaml"
+
+func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
+	t.Chdir("../../examples")
+	cluster := contentOf(t, "azure/cluster.yaml")
+	upgraded := strings.Replace(cluster, "v1.34.1", "v1.35.0", 1)
+	const plainCluster = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: plain}}"
+	for _, tc := range []struct {
+		command, stdin string
+		code           int
+		want           string
+	}{
+		{"render -f " + azureClass + " -", cluster, 0, "kind: MachineDeployment"},
+		{"render -f azure -f rke2", "", 0, "(?s)name: contoso.*name: fabrikam"},
+		{"render -f azure -", plainCluster, 0, "Warning: standard input:1: Cluster plain has no spec.topology"},
+		{"render -f azure rke2/cluster.yaml --cluster default/contoso --file acr.json", "", 0, "userAssignedIdentityID"},
+		{"render -f rke2 --file registries.yaml --pool linux", "", 0, `password: .\*{8}`},
+		{"render -f rke2 --file registries.yaml --pool linux --show-secrets", "", 0, "made-up-password"},
+		{"render -f azure rke2 --file config.json", "", 1, "Give --cluster one of: default/contoso, default/fabrikam"},
+		{"render -f azure rke2/cluster.yaml", "", 1, "rke2/cluster.yaml:6: Cluster default/fabrikam: its ClusterClass default/rke2 is not in the input"},
+		{"render -f azure --cluster other", "", 1, "no Cluster with a topology is named other"},
+		{"render -f -", "", 1, "standard input: found no Cluster"},
+		{"render -f gone.yaml", "", 1, "gone.yaml: no such file"},
+		{"render", "", 2, "no input"},
+		{"render azure", "", 2, "put -f before azure"},
+		{"render -f - -f -", "", 2, "only once"},
+		{"render -f azure --file class.yaml", "", 2, "Choose one of cloud.conf"},
+		{"render -f azure --pool linux", "", 2, "--pool needs --file"},
+		{"render -f rke2 --file windows-agent.ps1", "", 2, "Add --show-secrets"},
+
+		{"plan -f azure --to " + azureClass + " -", upgraded, 0, `windows +MachineDeployment +replaced +MachineDeployment spec.template.spec.version v1.34.1 -> v1.35.0`},
+		{"plan --to - " + azureClass + " -f azure --fail-on-replace", upgraded, 1, "(?s)replaced.*would replace or remove machines"},
+		{"plan -f azure --to azure --fail-on-replace", "", 0, "linux +MachineDeployment +untouched +no change"},
+		{"plan -f azure --to azure rke2 --fail-on-replace", "", 0, "(?s)Cluster default/fabrikam.*added"},
+		{"plan -f azure --to " + azureClass, "", 1, "found no Cluster"},
+		{"plan -f azure", "", 2, "--to"},
+		{"plan -f azure --to azure -o yaml", "", 2, "table or json"},
+
+		{"adopt -f azure/cluster.yaml", "", 1, "azure/cluster.yaml: found no ClusterClass"},
+		{"adopt -f - --in-place", "", 2, "cannot rewrite standard input"},
+		{"adopt -f azure --extension keys", "", 2, `contains "latchkey"`},
+		{"adopt -f - --extension latchkey-eu", "{apiVersion: cluster.x-k8s.io/v1beta2, kind: ClusterClass, spec: {a: b}}", 0, "generate-patches-v1.latchkey-eu"},
+	} {
+		t.Run(tc.command, func(t *testing.T) {
+			got := latchkey(tc.stdin, tc.command)
+			output := got.stdout + got.stderr
+			if got.code != tc.code || !regexp.MustCompile(tc.want).MatchString(output) {
+				t.Errorf("got exit code %d, want %d and %s in:\n%s", got.code, tc.code, tc.want, output)
+			}
+			if got.code != 0 && got.stdout != "" && !strings.Contains(tc.command, "--fail-on-replace") {
+				t.Errorf("a failed command printed a result:\n%s", got.stdout)
+			}
+			if strings.Contains(output, "made-up") != strings.Contains(tc.command, "--show-secrets") {
+				t.Errorf("passwords must show with --show-secrets and only then:\n%s", output)
+			}
+		})
+	}
+}
+
+func TestPlanPrintsJSON(t *testing.T) {
+	t.Chdir("../../examples")
+	scaled := strings.Replace(contentOf(t, "azure/cluster.yaml"), "replicas: 2", "replicas: 4", 1)
+	var got plan.Plan
+	if err := json.Unmarshal([]byte(latchkey(scaled, "plan -o json -f azure --to - "+azureClass).stdout), &got); err != nil {
+		t.Fatal(err)
+	}
+	want := plan.Pool{Kind: "MachineDeployment", Name: "linux", Verdict: "untouched", InPlace: []plan.Change{{Object: "MachineDeployment", Field: "spec.replicas", How: "changed"}}}
+	if diff := cmp.Diff(want, got.Clusters[0].Pools[1]); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheAgentScriptHoldsTheLoginsOfWindowsNodes(t *testing.T) {
+	script := latchkey("", "render -f ../../examples/rke2 --file windows-agent.ps1 --show-secrets")
+	embedded := regexp.MustCompile(`(?m)^'([A-Za-z0-9+/=]+)'$`).FindStringSubmatch(script.stdout)
+	if embedded == nil {
+		t.Fatalf("no bundle in %+v", script)
+	}
+	encoded, err := base64.StdEncoding.DecodeString(embedded[1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	bundle, err := node.ParseBundle(encoded)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !slices.ContainsFunc(bundle.Records, func(r node.Record) bool {
+		fields := strings.Join(r.Fields, "\n")
+		return strings.Contains(fields, "made-up-windows-password") && strings.Contains(fields, "made-up-password")
+	}) {
+		t.Errorf("no file of the bundle %s has both logins", bundle.Name)
+	}
+}
+
+func TestAdoptInPlaceKeepsModesAndLinksAndWritesNothingIfOneFileIsBad(t *testing.T) {
+	adopted := contentOf(t, "../../examples/rke2/class.yaml")
+	original := latchkey(adopted, "adopt --remove -f -").stdout
+	t.Chdir(t.TempDir())
+	for _, err := range []error{
+		os.WriteFile("class.txt", []byte(original), 0o640), os.Chmod("class.txt", 0o640), os.Symlink("class.txt", "link.yaml"),
+		os.WriteFile("z.yaml", []byte("kind: ClusterClass\n  bad: x"), 0o600),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, step := range []struct{ command, output, content string }{
+		{"adopt -i -f .", "", original},
+		{"adopt -i -f link.yaml", "link.yaml: changed\n", adopted},
+		{"adopt -i -f link.yaml", "link.yaml: unchanged\n", adopted},
+		{"adopt -i -f link.yaml --remove", "link.yaml: changed\n", original},
+	} {
+		got := latchkey("", step.command)
+		if diff := cmp.Diff(step.content, contentOf(t, "class.txt")); diff != "" || got.stdout != step.output {
+			t.Fatalf("%s: %+v %s", step.command, got, diff)
+		}
+	}
+	if info, err := os.Stat("class.txt"); err != nil || info.Mode().Perm() != 0o640 {
+		t.Errorf("the mode changed: %v, %v", info, err)
+	}
+}

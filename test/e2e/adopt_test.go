@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/plan"
+	"github.com/capi-latchkey/latchkey/test/published"
+	"github.com/capi-latchkey/latchkey/test/sandbox"
+	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
+)
+
+// adoption is a running Cluster and the files that were last applied for it.
+type adoption struct {
+	sandbox *sandbox.Sandbox
+	cluster *sandbox.Cluster
+	files   []byte
+}
+
+func TestPlanAgreesWithClusterAPIWhileARunningClusterIsAdopted(t *testing.T) {
+	t.Parallel()
+	pool := func(value string) published.Edit {
+		return published.Edit{Object: "Cluster", Path: "/spec/topology/workers/machineDeployments/-", Value: value}
+	}
+	for name, tc := range map[string]struct {
+		class, cluster published.Template
+		second         published.Edit
+	}{
+		"azure":     {published.AzureClass, published.AzureCluster, pool("{name: second, class: adopt-azure-worker-win, replicas: 1}")},
+		"openstack": {published.OpenStackClass, published.OpenStackCluster, pool("{name: second, class: default-worker, replicas: 1}")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := sandboxtest.Shared(t)
+			a := &adoption{sandbox: s, cluster: sandboxtest.NewCluster(t, s, "adopt-"+name)}
+			login := sandboxtest.NewLogin(t, s, a.cluster)
+			files, err := published.Read(map[string]string{"CLUSTER_NAME": a.cluster.Name}, tc.class, tc.cluster)
+			must(t, err)
+			a.files = files
+			a.apply(t, a.edited(t, tc.second))
+
+			t.Log("the patch and the gates replace nothing")
+			a.change(t, []byte(a.run(t, a.files, "adopt", "-f", "-")))
+			machines, err := a.cluster.Machines(t.Context(), "second")
+			must(t, err)
+			if gates := machines[0].Spec.ReadinessGates; len(gates) != 1 || gates[0].ConditionType != v1alpha1.RegistryPullVerifiedCondition {
+				t.Fatalf("the Machine's gates are %v", gates)
+			}
+
+			t.Log("a login for one pool replaces that pool")
+			const override = "/spec/topology/workers/machineDeployments/1/variables/overrides"
+			a.change(t, a.edited(t, published.Edit{Object: "Cluster", Path: override, Value: fmt.Sprintf(
+				`[{name: registryAuth, value: {pullSecrets: [{name: pull-secret}]}}, {name: pullCheck, value: {images: [{image: %q, nodes: Workers}]}}]`, login.Image),
+			}), "second")
+			_, err = a.cluster.WaitCondition(t.Context(), v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)
+			must(t, err)
+
+			t.Log("a mirror and a label replace nothing")
+			a.change(t, a.edited(t,
+				published.Edit{Object: "Cluster", Path: override + "/0/value/mirrors", Value: `[{registry: docker.io, endpoints: [{url: "https://mirror.example.com"}]}]`},
+				published.Edit{Object: "Cluster", Path: "/spec/topology/workers/machineDeployments/0/metadata/labels/team", Value: "blue"}))
+		})
+	}
+}
+
+func (a *adoption) edited(t *testing.T, edits ...published.Edit) []byte {
+	t.Helper()
+	files, err := published.Apply(a.files, edits...)
+	must(t, err)
+	return files
+}
+
+func (a *adoption) run(t *testing.T, stdin []byte, args ...string) string {
+	t.Helper()
+	output, code, err := a.sandbox.Run(t.Context(), stdin, args...)
+	must(t, err)
+	if code != 0 {
+		t.Fatalf("latchkey %s: exit code %d: %s", strings.Join(args, " "), code, output)
+	}
+	return output
+}
+
+func (a *adoption) apply(t *testing.T, files []byte) {
+	t.Helper()
+	must(t, a.cluster.Apply(t.Context(), files))
+	must(t, a.cluster.WaitSettled(t.Context()))
+	// A change to the class alone leaves the Cluster looking settled before Cluster API has seen it.
+	must(t, a.cluster.Repatch(t.Context()))
+	must(t, a.cluster.WaitSettled(t.Context()))
+	a.files = files
+}
+
+// change plans and applies new files. Both the plan and Cluster API must replace exactly the given pools.
+func (a *adoption) change(t *testing.T, files []byte, replaced ...string) {
+	t.Helper()
+	old := filepath.Join(t.TempDir(), "old.yaml")
+	must(t, os.WriteFile(old, a.files, 0o600))
+	var p plan.Plan
+	must(t, json.Unmarshal([]byte(a.run(t, files, "plan", "-f", old, "--to", "-", "-o", "json")), &p))
+
+	pools := p.Clusters[0].Pools
+	before := a.machines(t)
+	a.apply(t, files)
+	after := a.machines(t)
+
+	var planned, happened []string
+	for _, pool := range pools {
+		if pool.Verdict != plan.Untouched {
+			planned = append(planned, pool.Name)
+		}
+		if len(before[pool.Name]) == 0 {
+			t.Fatalf("the pool %s had no Machine", pool.Name)
+		}
+		if !slices.Equal(before[pool.Name], after[pool.Name]) {
+			happened = append(happened, pool.Name)
+		}
+	}
+	if len(pools) != 3 || !cmp.Equal(planned, replaced) || !cmp.Equal(happened, replaced) {
+		t.Fatalf("want %v replaced. Cluster API replaced %v, and the plan is %+v", replaced, happened, pools)
+	}
+}
+
+func (a *adoption) machines(t *testing.T) map[string][]string {
+	t.Helper()
+	machines, err := a.cluster.Machines(t.Context(), "")
+	must(t, err)
+	names := map[string][]string{}
+	for i := range machines {
+		pool := sandbox.PoolOf(&machines[i])
+		names[pool] = append(names[pool], machines[i].Name)
+	}
+	return names
+}
