@@ -6,6 +6,7 @@
 package adopt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,9 @@ import (
 const (
 	patchesKey = "patches"
 	gatesKey   = "readinessGates"
+
+	generateKey    = "generatePatchesExtension"
+	oldGenerateKey = "generateExtension"
 )
 
 // Options says what to do to each ClusterClass.
@@ -107,9 +111,7 @@ func classesIn(n *yaml.Node) []*yaml.Node {
 		for _, child := range n.Content {
 			classes = append(classes, classesIn(child)...)
 		}
-	case kind == "ClusterClassList":
-		return items(get(n, "items"))
-	case kind == "List" && get(n, "items") != nil:
+	case strings.HasSuffix(kind, "List") && get(n, "items") != nil:
 		return classesIn(get(n, "items"))
 	case kind == clusterv1.ClusterClassKind && strings.HasPrefix(text(get(n, "apiVersion")), clusterv1.GroupVersion.Group+"/"):
 		return []*yaml.Node{n}
@@ -117,7 +119,6 @@ func classesIn(n *yaml.Node) []*yaml.Node {
 	return classes
 }
 
-// edit needs no case for each API version: v1beta1 and v1beta2 spell these fields alike.
 func (o Options) edit(d *document, class *yaml.Node) error {
 	spec := get(class, "spec")
 	if err := checkShape(class); err != nil {
@@ -147,11 +148,11 @@ func (o Options) edit(d *document, class *yaml.Node) error {
 		if at < len(patches)-1 {
 			d.moveLast(get(spec, patchesKey), at)
 		}
-		return checkPatch(patches[at])
+		return checkPatch(patches[at], handlerFields(class))
 	case slices.ContainsFunc(patches, func(p *yaml.Node) bool { return text(get(p, "name")) == v1alpha1.ExtensionName }):
 		return fmt.Errorf("it has a patch named %s that does not call %s. Rename or remove that patch", v1alpha1.ExtensionName, v1alpha1.GeneratePatchesHandler)
 	default:
-		d.add(spec, patchesKey, o.patch(), styleOf(d, class))
+		d.add(spec, patchesKey, o.patch(class), styleOf(d, class))
 	}
 	return nil
 }
@@ -160,6 +161,9 @@ func checkShape(class *yaml.Node) error {
 	var content map[string]any
 	if err := class.Decode(&content); err != nil {
 		return errors.New("it has a key twice, or a key that is not text")
+	}
+	if version := text(get(class, "apiVersion")); version != clusterv1.GroupVersion.String() && version != clusterv1.GroupVersion.Group+"/v1beta1" {
+		return fmt.Errorf("its apiVersion must be %s or v1beta1", clusterv1.GroupVersion)
 	}
 	spec := get(class, "spec")
 	if !isMapping(spec) {
@@ -181,26 +185,29 @@ func checkShape(class *yaml.Node) error {
 	return nil
 }
 
-var handlerFields = item{
-	{key: "discoverVariablesExtension", value: v1alpha1.DiscoverVariablesHandler},
-	{key: "generatePatchesExtension", value: v1alpha1.GeneratePatchesHandler},
-	{key: "validateTopologyExtension", value: v1alpha1.ValidateTopologyHandler},
+// handlerFields are all that v1beta1 and v1beta2 spell differently here.
+func handlerFields(class *yaml.Node) item {
+	generate, validate := generateKey, "validateTopologyExtension"
+	if strings.HasSuffix(text(get(class, "apiVersion")), "/v1beta1") {
+		generate, validate = oldGenerateKey, "validateExtension"
+	}
+	return item{
+		{key: "discoverVariablesExtension", value: v1alpha1.DiscoverVariablesHandler},
+		{key: generate, value: v1alpha1.GeneratePatchesHandler},
+		{key: validate, value: v1alpha1.ValidateTopologyHandler},
+	}
 }
 
-func (o Options) patch() item {
-	extension := o.Extension
-	if extension == "" {
-		extension = v1alpha1.ExtensionName
-	}
-	external := slices.Clone(handlerFields)
+func (o Options) patch(class *yaml.Node) item {
+	external := handlerFields(class)
 	for i := range external {
-		external[i].value += "." + extension
+		external[i].value += "." + cmp.Or(o.Extension, v1alpha1.ExtensionName)
 	}
 	return item{{key: "name", value: v1alpha1.ExtensionName}, {key: "external", nested: external}}
 }
 
-func checkPatch(patch *yaml.Node) error {
-	for _, f := range handlerFields {
+func checkPatch(patch *yaml.Node, fields item) error {
+	for _, f := range fields {
 		if !strings.HasPrefix(text(get(patch, "external", f.key)), f.value+".") {
 			return fmt.Errorf("its patch %s must have a %s that starts with %q. Add it, or run \"latchkey adopt --remove\" first", text(get(patch, "name")), f.key, f.value+".")
 		}
@@ -213,7 +220,7 @@ func isGate(gate *yaml.Node) bool {
 }
 
 func isPatch(patch *yaml.Node) bool {
-	return isOurs(text(get(patch, "name")), text(get(patch, "external", "generatePatchesExtension")))
+	return isOurs(text(get(patch, "name")), text(cmp.Or(get(patch, "external", generateKey), get(patch, "external", oldGenerateKey))))
 }
 
 // isOurs also goes by the patch's name, since the extension's name may be a placeholder.

@@ -32,6 +32,8 @@ const (
 	flowGate = `{"conditionType": "RegistryPullVerified"}`
 )
 
+var v1beta1 = strings.NewReplacer("v1beta2", "v1beta1", "generatePatchesExtension", "generateExtension", "validateTopologyExtension", "validateExtension")
+
 func edit(text string, options adopt.Options) (string, error) {
 	file := manifest.File{Name: "class.yaml", Data: []byte(text)}
 	result, err := adopt.File(file, options)
@@ -110,7 +112,7 @@ status: {}
 	"gates shared by an anchor": head + "spec:\n  workers:\n    machineDeployments:\n    - class: a\n      readinessGates: &gates\n      - conditionType: Other\n«" + gate +
 		"»    - class: b\n      readinessGates: *gates\n«  patches:\n" + patch + "»",
 	"several documents": "# top\n---\nkind: Other\nnote: ClusterClass\n--- # one\n" + head + "spec:\n  a: b\n«  patches:\n" + patch + "»...\n---\nnot: [yaml\n---\n" +
-		strings.Replace(head, "v1beta2", "v1beta1", 1) + "spec:\n  a: b\n«  patches:\n" + patch + "»",
+		v1beta1.Replace(head+"spec:\n  a: b\n«  patches:\n"+patch+"»"),
 	"a List": "apiVersion: v1\nkind: List\nitems:\n- apiVersion: cluster.x-k8s.io/v1beta2\n  kind: ClusterClass\n  spec:\n    a: b\n«    patches:\n  " +
 		strings.TrimSuffix(strings.ReplaceAll(patch, "\n", "\n  "), "  ") + "»- kind: Secret\n",
 	"JSON": "{\n\t\"apiVersion\": \"cluster.x-k8s.io/v1beta2\",\n\t\"kind\": \"ClusterClass\",\n\t\"spec\": {\n\t\t«\"patches\": [ " + flowPatch +
@@ -184,14 +186,15 @@ func TestRemoveTakesOutWhatWasWrittenByHand(t *testing.T) {
 
 func TestAClassThatCannotBeEditedIsRefusedByName(t *testing.T) {
 	for name, tc := range map[string]struct{ body, want string }{
-		"no spec":              {"", "class.yaml:1: ClusterClass ${CLASS}: it has no spec"},
-		"bad YAML":             {"spec:\n  a: b: c\n", "class.yaml:6: not valid YAML"},
-		"a key twice":          {"spec:\n  patches: []\n  patches: []\n", "a key twice"},
-		"a list's placeholder": {"spec:\n  patches: ${PATCHES}\n", "must be lists that are written out"},
-		"a namesake":           {"spec:\n  patches:\n  - name: latchkey\n", "does not call generate-patches-v1"},
-		"half a patch":         {"spec:\n  patches:\n  - name: x\n    external: {generatePatchesExtension: generate-patches-v1.latchkey}\n", "must have a discoverVariablesExtension"},
-		"gates from elsewhere": {"x: &g [{conditionType: A}]\nspec:\n  workers:\n    machineDeployments:\n    - readinessGates: *g\n", "YAML anchors"},
-		"a value would change": {"spec:\n  a: |\n    no line break", "does not end in a line break"},
+		"no spec":               {"", "class.yaml:1: ClusterClass ${CLASS}: it has no spec"},
+		"bad YAML":              {"spec:\n  a: b: c\n", "class.yaml:6: not valid YAML"},
+		"a key twice":           {"spec:\n  patches: []\n  patches: []\n", "a key twice"},
+		"a list's placeholder":  {"spec:\n  patches: ${PATCHES}\n", "must be lists that are written out"},
+		"a namesake":            {"spec:\n  patches:\n  - name: latchkey\n", "does not call generate-patches-v1"},
+		"half a patch":          {"spec:\n  patches:\n  - name: x\n    external: {generatePatchesExtension: generate-patches-v1.latchkey}\n", "must have a discoverVariablesExtension"},
+		"v1beta2's field names": {"spec: {a: b}\n---\n" + v1beta1.Replace(head) + "spec:\n  patches:\n" + patch, "class.yaml:7: ClusterClass ${CLASS}: its patch latchkey must have a generateExtension"},
+		"gates from elsewhere":  {"x: &g [{conditionType: A}]\nspec:\n  workers:\n    machineDeployments:\n    - readinessGates: *g\n", "YAML anchors"},
+		"a value would change":  {"spec:\n  a: |\n    no line break", "does not end in a line break"},
 	} {
 		if _, err := edit(head+tc.body, adopt.Options{}); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got %v, want %q", name, err, tc.want)
@@ -230,7 +233,7 @@ func TestEveryPublishedClassIsAdoptedWithItsPlaceholders(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if !strings.Contains(roundTrip(t, string(asJSON)), flowPatch) {
+			if !strings.Contains(roundTrip(t, string(asJSON)), `"generate-patches-v1.latchkey"`) {
 				t.Error("the class as JSON did not get the patch")
 			}
 		})

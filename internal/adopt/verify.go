@@ -28,8 +28,9 @@ func strip(class map[string]any) (some, all bool) {
 	spec := asMap(class["spec"])
 	found, last := stripList(spec, patchesKey, func(patch map[string]any) bool {
 		name, _ := patch["name"].(string)
-		handler, _ := asMap(patch["external"])["generatePatchesExtension"].(string)
-		return isOurs(name, handler)
+		handler, _ := asMap(patch["external"])[generateKey].(string)
+		oldHandler, _ := asMap(patch["external"])[oldGenerateKey].(string)
+		return isOurs(name, handler) || isOurs(name, oldHandler)
 	})
 	some, all = found > 0, found == 1 && last
 

@@ -195,7 +195,7 @@ func TestAKSPoolsAreReplacedByAnUpgradeOrAKubeletIdentityAndNothingElse(t *testi
 }
 
 func TestRewritingKubeadmTemplatesForAnotherAPIVersionReplacesNothing(t *testing.T) {
-	before := example(t, "azure", published.Edit{Object: "ClusterClass", Path: "/spec/patches/0"})
+	before := example(t, "azure", login, published.Edit{Object: "ClusterClass", Path: "/spec/patches/0"})
 	documents := bytes.Split(before, []byte("\n---\n"))
 	for i, document := range documents {
 		o := &unstructured.Unstructured{}
@@ -208,13 +208,7 @@ func TestRewritingKubeadmTemplatesForAnotherAPIVersionReplacesNothing(t *testing
 		}
 	}
 	older := bytes.ReplaceAll(bytes.Join(documents, []byte("\n---\n")), []byte("bootstrap.cluster.x-k8s.io/v1beta2"), []byte("bootstrap.cluster.x-k8s.io/v1beta1"))
-	// Conversion sorts kubelet flags by name, and so would the API server.
-	withoutFlags := func(stream []byte) []byte {
-		stream, err := published.Apply(stream, login)
-		must(t, err)
-		return stream
-	}
-	p, err := compare(t, withoutFlags(older), withoutFlags(before))
+	p, err := compare(t, older, before)
 	must(t, err)
 	wantPools(t, p, nil)
 }

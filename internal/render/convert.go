@@ -3,6 +3,7 @@ package render
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,7 +24,12 @@ func decodeCluster(ctx context.Context, o *manifest.Object) (*clusterv1.Cluster,
 }
 
 func decodeClass(ctx context.Context, o *manifest.Object) (*clusterv1.ClusterClass, error) {
-	return decodeCore(ctx, o, conversion.ConvertClusterClassV1Beta1ToHub)
+	class, err := decodeCore(ctx, o, conversion.ConvertClusterClassV1Beta1ToHub)
+	// The opt-in is often copied from a class of the other version.
+	if err != nil && strings.Contains(err.Error(), ".external.") {
+		err = fmt.Errorf("%w: generatePatchesExtension and validateTopologyExtension are named generateExtension and validateExtension in v1beta1", err)
+	}
+	return class, err
 }
 
 func decodeCore[Old, Hub any](ctx context.Context, o *manifest.Object, convert func(context.Context, *Old, *Hub) error) (*Hub, error) {

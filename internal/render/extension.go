@@ -47,10 +47,10 @@ func (c extensionClient) CallExtension(ctx context.Context, _ runtimecatalog.Hoo
 
 // checkExtensions refuses a patch that calls anything but Latchkey's own handlers.
 func checkExtensions(patch *clusterv1.ClusterClassPatch) error {
-	for _, call := range []struct{ field, name, ours string }{
-		{"generatePatchesExtension", patch.External.GeneratePatchesExtension, v1alpha1.GeneratePatchesHandler},
-		{"discoverVariablesExtension", patch.External.DiscoverVariablesExtension, v1alpha1.DiscoverVariablesHandler},
-		{"validateTopologyExtension", patch.External.ValidateTopologyExtension, v1alpha1.ValidateTopologyHandler},
+	for _, call := range []struct{ name, ours string }{
+		{patch.External.GeneratePatchesExtension, v1alpha1.GeneratePatchesHandler},
+		{patch.External.DiscoverVariablesExtension, v1alpha1.DiscoverVariablesHandler},
+		{patch.External.ValidateTopologyExtension, v1alpha1.ValidateTopologyHandler},
 	} {
 		handler, extension, _ := strings.Cut(call.name, ".")
 		switch {
@@ -59,7 +59,7 @@ func checkExtensions(patch *clusterv1.ClusterClassPatch) error {
 			return fmt.Errorf("the patch %q calls %s, which belongs to another extension and cannot run without a management cluster. Render a copy of the class without that patch%s",
 				patch.Name, call.name, placeholderHint(call.name))
 		case handler != call.ours:
-			return fmt.Errorf("the patch %q has the %s %s, which Latchkey does not serve. Write %s.%s", patch.Name, call.field, call.name, call.ours, extension)
+			return fmt.Errorf("the patch %q calls %s, which is not the handler that Latchkey serves for that hook. Write %s.%s", patch.Name, call.name, call.ours, extension)
 		}
 	}
 	return nil

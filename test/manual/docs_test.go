@@ -97,7 +97,7 @@ var (
 	fragments = []func(string) error{
 		fits[[]clusterv1.ClusterVariable], fits[clusterv1.Cluster], fits[clusterv1.ClusterSpec], fits[clusterv1.Topology],
 		fits[clusterv1.WorkersTopology], fits[[]clusterv1.MachineDeploymentTopology], fits[clusterv1.MachineDeploymentTopology],
-		fits[clusterv1.ClusterClass], fits[clusterv1.ClusterClassSpec], fits[clusterv1.WorkersClass],
+		fits[clusterv1.ClusterClass], fits[clusterv1.ClusterClassSpec], fits[clusterv1.WorkersClass], fits[clusterv1beta1.ClusterClassSpec],
 		fits[[]clusterv1.MachineDeploymentClass], fits[[]clusterv1.ClusterClassPatch],
 		fits[runtimev1.ExtensionConfig], fits[kustomize.Kustomization],
 	}
@@ -128,6 +128,8 @@ func checkNames(ctx context.Context, value gjson.Result, bare bool) (err error) 
 	for field, handler := range map[string]string{
 		"discoverVariablesExtension": v1alpha1.DiscoverVariablesHandler,
 		"generatePatchesExtension":   v1alpha1.GeneratePatchesHandler,
+		"generateExtension":          v1alpha1.GeneratePatchesHandler,
+		"validateExtension":          v1alpha1.ValidateTopologyHandler,
 		"validateTopologyExtension":  v1alpha1.ValidateTopologyHandler,
 	} {
 		if name := value.Get(field); name.Exists() && !strings.HasPrefix(name.Str, handler+".") {
