@@ -32,7 +32,7 @@ func run(stay bool) int {
 
 	st.heading("Starting a management cluster. Only the cloud and its machines are simulated.")
 	s, err := sandbox.Start(ctx, sandbox.Options{
-		LatchkeyFlags: []string{"--allow-local-addresses"},
+		LatchkeyFlags: []string{"--allow-local-addresses", "--early-warning=true"},
 		Progress:      func(step string) { st.say("%s", step) },
 	})
 	if err == nil {

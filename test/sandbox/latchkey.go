@@ -96,6 +96,8 @@ func (l *Latchkey) Start(ctx context.Context, flags ...string) error {
 		"--leader-elect=false", "--leader-elect-namespace=" + LatchkeyNamespace, "--shutdown-delay=0s",
 		// These waits suit a real registry and a real kubelet.
 		"--probe-retry=1s", "--kubelet-login-cache=2s",
+		// It would dial any registry that a test names.
+		"--early-warning=false",
 	}
 	// Nothing listens there, so a registry or a Keystone that is not on loopback is never dialled.
 	noWayOut := []string{"HTTPS_PROXY=http://127.0.0.1:1", "HTTP_PROXY=http://127.0.0.1:1"}
