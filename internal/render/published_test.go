@@ -132,16 +132,21 @@ infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1bet
 }
 
 func TestThePublishedRKE2ClassGetsBothRegistriesLoginsAndTheIdentity(t *testing.T) {
-	for name, templates := range map[string][2]published.Template{
-		"the class that CAPZ tests":    {published.AzureRKE2Class, published.AzureRKE2Cluster},
-		"the class that CAPZ releases": {{Module: published.CAPZ, Path: "templates/cluster-template-clusterclass-rke2.yaml"}, published.AzureRKE2Cluster},
+	// The released class uses variables that it does not define, so Cluster API refuses it as it stands.
+	repairs := []published.Edit{{Object: "Cluster", Path: "/spec/topology/variables"}}
+	for _, name := range []string{"subscriptionID", "location", "resourceGroup", "azureClusterIdentityName", "vmSize"} {
+		repairs = append(repairs, published.Edit{Object: "ClusterClass", Path: "/spec/variables/-",
+			Value: "{name: " + name + ", required: false, schema: {openAPIV3Schema: {type: string, default: x}}}"})
+	}
+	for name, tc := range map[string]struct {
+		class   published.Template
+		repairs []published.Edit
+	}{
+		"the class that CAPZ tests":    {published.AzureRKE2Class, nil},
+		"the class that CAPZ releases": {published.Template{Module: published.CAPZ, Path: "templates/cluster-template-clusterclass-rke2.yaml"}, repairs},
 	} {
 		t.Run(name, func(t *testing.T) {
-			edits := []published.Edit{registryAuth, acrPull}
-			if templates[0] != published.AzureRKE2Class {
-				edits = append([]published.Edit{{Object: "Cluster", Path: "/spec/topology/variables", Value: "[]"}}, edits...)
-			}
-			r := rendered(t, []byte(secrets), optedIn(t, templates[0], templates[1], edits...))
+			r := rendered(t, []byte(secrets), optedIn(t, tc.class, published.AzureRKE2Cluster, append(tc.repairs, registryAuth, acrPull)...))
 			p := r.Pool(topology.MachineDeployment, "md-0")
 			wantIn(t, "the workers' identities", field(t, p.Machine, "spec.template.spec.userAssignedIdentities"), identity)
 			wantIn(t, "the workers' commands", field(t, p.Bootstrap, "spec.template.spec.preRKE2Commands"), "registry.bundle", "acr.bundle")
