@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/distribution/reference"
+
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 )
 
@@ -34,7 +36,11 @@ var names = regexp.MustCompile(`https?://[^\s"]*[^\s":]|"[^"\s]*"`)
 // Classify tells why a pull of the image failed from the kubelet's message.
 func Classify(message, image string) v1alpha1.PullFailure {
 	message = names.ReplaceAllString(message[:min(len(message), maxInput)], "")
-	message = strings.ToLower(strings.ReplaceAll(message, image, ""))
+	// containerd also spells out the image's full name, and a failed lookup its host.
+	if named, err := reference.ParseDockerRef(image); err == nil {
+		message = strings.NewReplacer(named.String(), "", "lookup "+reference.Domain(named), "lookup ").Replace(message)
+	}
+	message = strings.ToLower(message)
 	for _, sign := range signs {
 		if sign.pattern.MatchString(message) {
 			return sign.failure

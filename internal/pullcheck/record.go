@@ -29,7 +29,7 @@ type Subject struct {
 	Machine string `json:"machine,omitempty"`
 	// Version is the Cluster's topology version.
 	Version string `json:"version"`
-	// Kubelet is the kubelet's version, which changes when a node is upgraded in place.
+	// Kubelet is a hash of the kubelet's version, which changes when a node is upgraded in place.
 	Kubelet string `json:"kubelet,omitempty"`
 	// Revision is the hash of the pool's credentials and settings.
 	Revision string `json:"revision"`

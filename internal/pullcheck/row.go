@@ -106,7 +106,7 @@ func (r *Row) judge(v *View, key []byte) {
 	r.Subject = Subject{
 		Node:     r.Node.UID,
 		Version:  v.Cluster.Spec.Topology.Version,
-		Kubelet:  Scrub(r.Node.Status.NodeInfo.KubeletVersion),
+		Kubelet:  shortHash(r.Node.Status.NodeInfo.KubeletVersion),
 		Revision: r.Pool.Revision,
 		Live:     liveMark(r.Node),
 	}
