@@ -204,6 +204,14 @@ func TestOutsideAnUpgradeEveryNodeCounts(t *testing.T) {
 	}
 }
 
+func TestAControlPlaneThatSpellsItsMachinesVersionInItsOwnWayDoesNotHoldTheUpgrade(t *testing.T) {
+	f := newFleet()
+	f.addMachine(f.addPool(topology.ControlPlane, topology.ControlPlaneName, topology.Linux), "cp-1").Spec.Version = target + "+distro.0"
+	if f.reconcile(); f.state.Reached == nil {
+		t.Error("the version is never reached")
+	}
+}
+
 func TestAnUpgradeIsNotReachedWhile(t *testing.T) {
 	for name, change := range map[string]func(*fleet){
 		"a pool is at the version before":       func(f *fleet) { f.linux.Version = "v1.33.0" },

@@ -102,12 +102,13 @@ func (v *View) reached(rows []Row) bool {
 	if slices.ContainsFunc(v.Pools, func(p *Pool) bool { return p.OS == "" || p.Version != target }) {
 		return false
 	}
+	// A control plane's Machines are left out, since its provider may spell their version in its own way.
 	for _, m := range v.Machines {
-		if m.Pool == nil || m.Pool.Kind == topology.MachinePool || m.deleting() {
+		if m.Pool == nil || m.Pool.Kind != topology.MachineDeployment || m.deleting() {
 			continue
 		}
 		info := m.Status.NodeInfo
-		inPlace := m.Pool.Kind == topology.MachineDeployment && info != nil && info.KubeletVersion != "" && info.KubeletVersion != target
+		inPlace := info != nil && info.KubeletVersion != "" && info.KubeletVersion != target
 		if m.Spec.Version != target || inPlace {
 			return false
 		}

@@ -71,15 +71,21 @@ func (p *pass) report(ctx context.Context, status metav1.ConditionStatus, reason
 	return p.SetCondition(ctx, p.cluster, metav1.Condition{Type: v1alpha1.RegistryPullVerifiedCondition, Status: status, Reason: reason, Message: message})
 }
 
-// warn returns the warnings that end the condition's message, and leaves an Event for each new one.
+// warn returns the warnings that end the condition's message, and leaves an Event for the new ones.
 func (p *pass) warn(have *metav1.Condition) string {
 	warnings := p.view.Warnings()
-	var text strings.Builder
+	var (
+		text strings.Builder
+		news []string
+	)
 	for _, warning := range warnings[:min(len(warnings), maxWarnings)] {
 		text.WriteString(gate.WarningMark + warning)
 		if !strings.Contains(p.warned, warning) && (have == nil || !strings.Contains(have.Message, warning)) {
-			p.Event(p.cluster, corev1.EventTypeWarning, v1alpha1.RolloutUnprotectedReason, v1alpha1.RegistryPullVerifiedCondition, warning)
+			news = append(news, warning)
 		}
+	}
+	if len(news) > 0 {
+		p.Event(p.cluster, corev1.EventTypeWarning, v1alpha1.RolloutUnprotectedReason, v1alpha1.RegistryPullVerifiedCondition, strings.Join(news, " "))
 	}
 	if len(warnings) > maxWarnings {
 		text.WriteString(gate.WarningMark + "\"latchkey status\" lists more.")
