@@ -72,8 +72,7 @@ func File(file manifest.File, options Options) (*Result, error) {
 func editDocument(file string, start int, lines []string, options Options, result *Result) ([]string, error) {
 	before, err := parse(lines)
 	if err != nil {
-		// With no text it names no placeholder: those were masked, so none is the cause.
-		return nil, manifest.Document{Start: start}.SyntaxError(file, err)
+		return nil, manifest.Document{Start: start, Text: source(lines)}.SyntaxError(file, err)
 	}
 	classes := classesIn(before.root)
 	result.Classes += len(classes)

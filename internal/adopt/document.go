@@ -46,13 +46,18 @@ func mask(text string) string {
 	})
 }
 
+// source is what the parser reads.
+func source(lines []string) string {
+	var text strings.Builder
+	for _, part := range manifest.Documents(lines) {
+		text.WriteString(part.Text)
+	}
+	return mask(text.String())
+}
+
 func parse(lines []string) (*document, error) {
 	d := &document{root: &yaml.Node{}, lines: slices.Clone(lines), newline: "\n"}
-	var source strings.Builder
-	for _, part := range manifest.Documents(lines) {
-		source.WriteString(part.Text)
-	}
-	if err := yaml.Unmarshal([]byte(mask(source.String())), d.root); err != nil {
+	if err := yaml.Unmarshal([]byte(source(lines)), d.root); err != nil {
 		return nil, err
 	}
 	d.newline = cmp.Or(ending(lines[0]), d.newline)

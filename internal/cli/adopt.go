@@ -68,7 +68,7 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 	if err := checkPaths(o.paths); err != nil {
 		return err
 	}
-	files, err := o.edit(cmd.InOrStdin())
+	files, err := o.edit(interruptibleInput{cmd})
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package manifest_test
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -118,6 +117,9 @@ func TestABadSecretIsRefusedWithoutItsValue(t *testing.T) {
 		"SOPS":                 {"sops: {version: 3.9.0}\ndata:\n  key: ENC[HUNTER2]\n", "encrypted with SOPS"},
 		"Windows-1252":         {"stringData:\n  key: HUNTER2\xe4\n", "in.yaml:6: the text is neither UTF-8 nor UTF-16"},
 		"a copy that differs":  {"stringData: {key: HUNTER2}\n---\n" + secretYAML, "in.yaml:7: Secret login differs from the object of that name at in.yaml:1"},
+		"a tab":                {"stringData:\n\tkey: HUNTER2\n", "in.yaml:6: not valid YAML: the line is indented with a tab"},
+		"a no-break space":     {"type:\u00a0Opaque\nstringData: {key: HUNTER2}\n", "in.yaml:5: not valid YAML: the line has a no-break space"},
+		"a code fence":         {"stringData: {key: HUNTER2}\n```\n", "in.yaml:6: not valid YAML: the line is a Markdown code fence"},
 		"another namespace":    {"  namespace: other\n", "The one at in.yaml:1 is in the namespace other"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -192,16 +194,19 @@ func TestInputThatCannotBeUsedIsRefusedByName(t *testing.T) {
 	for i := range 12 {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
 	}
-	dir := write(t, map[string]string{"clouds.yaml": "clouds: {}", "notes/x.txt": "", "bomb.yaml": bomb, "half.yaml": "kind: Cluster"})
+	dir := write(t, map[string]string{"clouds.yaml": "clouds: {}", "notes/x.txt": "", "bomb.yaml": bomb, "half.yaml": "kind: Cluster",
+		"case.yaml": strings.Replace(clusterHead, "Cluster", "cluster", 1),
+	})
 	for path, want := range map[string]string{
 		filepath.Join(dir, "gone.yaml"):   "gone.yaml: no such file",
 		filepath.Join(dir, "clouds.yaml"): "clouds.yaml holds no Kubernetes object",
 		filepath.Join(dir, "notes"):       "notes: the folder holds no .yaml",
 		filepath.Join(dir, "bomb.yaml"):   "excessive aliasing",
 		filepath.Join(dir, "half.yaml"):   "half.yaml:1: the object needs both an apiVersion and a kind",
+		filepath.Join(dir, "case.yaml"):   `case.yaml:1: "cluster" is not a kind`,
 		manifest.Stdin:                    "standard input: the input is larger than 64 MiB",
 	} {
-		if _, err := manifest.Read([]string{path}, io.Reader(endless{})); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := manifest.Read([]string{path}, endless{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}
 	}

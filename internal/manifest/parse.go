@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
@@ -123,6 +124,8 @@ func (p *parser) object(o *Object) error {
 			}
 		}
 		return p.value(items, *o)
+	case isMisspelled(apiVersion, kind):
+		return fmt.Errorf("%s: %q is not a kind of %q. Check the spelling and the case: Cluster or ClusterClass, of cluster.x-k8s.io", o.source, kind, apiVersion)
 	case kind != "" && apiVersion != "":
 		p.objects++
 		return p.set.add(o)
@@ -131,6 +134,36 @@ func (p *parser) object(o *Object) error {
 	}
 	p.others++
 	return nil
+}
+
+// isMisspelled notices a Cluster or a class that would otherwise be passed over as another kind.
+func isMisspelled(apiVersion, kind string) bool {
+	const group = "cluster.x-k8s.io/"
+	fold := func(s string) string { return strings.Trim(strings.ToLower(norm.NFKC.String(s)), " .") }
+	if !strings.HasPrefix(fold(apiVersion), group) || fold(kind) != "cluster" && fold(kind) != "clusterclass" {
+		return false
+	}
+	return !strings.HasPrefix(apiVersion, group) || kind != "Cluster" && kind != "ClusterClass"
+}
+
+// strayCharacter looks around a line for what pasting leaves behind and an editor does not show.
+func strayCharacter(text string, near int) (cause string, number int) {
+	for line := range strings.Lines(text) {
+		if number++; number < near-1 || number > near+1 {
+			continue
+		}
+		switch content := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(content, "\t"):
+			return "the line is indented with a tab. Use spaces", number
+		case strings.HasPrefix(content, "```"):
+			return "the line is a Markdown code fence. Remove it", number
+		case strings.HasPrefix(content, "\u00a0"), strings.Contains(content, ":\u00a0"), strings.HasPrefix(content, "-\u00a0"):
+			return "the line has a no-break space. Replace it by a plain one", number
+		case strings.HasPrefix(content, "//"):
+			return "a comment starts with #, and JSON has none. Remove the line", number
+		}
+	}
+	return "", 0
 }
 
 func firstContentLine(text string) int {
@@ -167,6 +200,9 @@ func (d Document) SyntaxError(file string, err error) error {
 	}
 	if name, at := breakingPlaceholder(d.Text); name != "" {
 		return fmt.Errorf("%s:%d: %s", file, d.Start+at, Unfilled(name))
+	}
+	if cause, at := strayCharacter(d.Text, line); cause != "" {
+		return fmt.Errorf("%s:%d: not valid YAML: %s", file, d.Start+at, cause)
 	}
 	cause := "a value in this document cannot be read. Quote values that start with *, &, ! or {"
 	if match := fixedMessage.FindStringSubmatch(err.Error()); match != nil {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -82,10 +84,15 @@ func (s *Set) Missing(kind schema.GroupKind, name string) string {
 	if others := s.byName[objectKey{kind, name}]; len(others) > 0 {
 		return fmt.Sprintf(". The one at %s is in the namespace %s", others[0].source, cmp.Or(others[0].GetNamespace(), s.Namespace))
 	}
+	var names []string
 	for _, o := range s.All(kind) {
+		names = append(names, strconv.Quote(o.GetName()))
 		if hint := o.Unfilled("metadata.name"); hint != "" {
 			return fmt.Sprintf(". In the name of the one at %s, %s", o.source, hint)
 		}
+	}
+	if names = slices.Compact(names); len(names) > 0 && len(names) <= 5 {
+		return ". Add its file with -f, or correct the name: the input has " + strings.Join(names, ", ")
 	}
 	return ". Add its file with -f"
 }

@@ -13,7 +13,7 @@ type Change struct {
 	// Object is a kind.
 	Object string `json:"object"`
 	Field  string `json:"field"`
-	// How is "added", "removed", "changed", "reordered", or two versions.
+	// How is "added", "removed", "changed", "changed type", "reordered", or two versions.
 	How string `json:"how"`
 }
 
@@ -22,6 +22,7 @@ const (
 	removed   = "removed"
 	changed   = "changed"
 	reordered = "reordered"
+	retyped   = "changed type"
 )
 
 func (c Change) String() string { return c.Object + " " + c.Field + " " + c.How }
@@ -64,6 +65,8 @@ func how(path string, a, b any) string {
 		return added
 	case b == nil:
 		return removed
+	case reflect.TypeOf(a) != reflect.TypeOf(b):
+		return retyped
 	case path == "spec.version" || path == "spec.template.spec.version":
 		return fmt.Sprintf("%v -> %v", a, b)
 	}

@@ -120,6 +120,7 @@ func TestEachPoolGetsItsVerdictAndTheFieldThatDecidesIt(t *testing.T) {
 		"a failure domain":      {change: edits{topology("workers/machineDeployments/1/failureDomain", `"2"`)}, want: map[string]string{"windows": "failureDomain added"}},
 		"a scheduled rollout":   {change: edits{topology("controlPlane/rollout/after", "2030-01-01T00:00:00Z")}, want: map[string]string{"control-plane": "at that time"}},
 		"the servers' size":     {change: edits{template("AzureMachineTemplate/azure-control-plane", "vmSize", "big")}, want: map[string]string{"control-plane": "vmSize changed"}},
+		"a number in quotes":    {change: edits{template("AzureMachineTemplate/azure-linux", "osDisk/diskSizeGB", `"128"`)}, want: map[string]string{"linux": "diskSizeGB changed type"}},
 		"the first server":      {change: edits{kubeadm("initConfiguration/skipPhases", "[addon]")}, want: map[string]string{"control-plane": "only the machine that ran kubeadm init"}},
 		"no taints":             {change: edits{kubeadm("joinConfiguration/nodeRegistration/taints", "[]")}, want: map[string]string{"control-plane": "taints added"}},
 		"an empty pool":         {both: edits{topology("workers/machineDeployments/0/replicas", "0")}, change: edits{template("AzureMachineTemplate/azure-linux", "vmSize", "big")}},

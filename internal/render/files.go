@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/derive"
@@ -199,6 +203,17 @@ func (r *Result) agentScript(ctx context.Context) (node.Preview, error) {
 	return node.Preview{Content: node.StandaloneScript(bundles...)}, nil
 }
 
+func (r *Result) secretsOnHand() string {
+	var names []string
+	for _, o := range r.input.set.All(schema.GroupKind{Kind: "Secret"}) {
+		names = append(names, strconv.Quote(path.Join(o.GetNamespace(), o.GetName())))
+	}
+	if len(names) == 0 || len(names) > 5 {
+		return ""
+	}
+	return " The input has the Secrets " + strings.Join(names, ", ") + "."
+}
+
 // sourceHint adds to a controller's message what only a file can have wrong with it.
 func (r *Result) sourceHint(err error) string {
 	p := problem.As(err)
@@ -215,7 +230,7 @@ func (r *Result) sourceHint(err error) string {
 		}
 	}
 	if p.Reason == v1alpha1.SourceMissingReason {
-		return " Here it must be in the input: add its file with -f."
+		return " Here it must be in the input: add its file with -f." + r.secretsOnHand()
 	}
 	return ""
 }

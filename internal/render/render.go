@@ -122,7 +122,7 @@ func only(ctx context.Context, platforms platform.List, files []manifest.File) (
 // as an update to that: objects keep their names, and a change that Cluster API forbids is refused.
 // An upgrade is shown as it ends.
 func (in Input) Render(ctx context.Context, platforms platform.List, previous *Result) (*Result, error) {
-	if err := enableGates(); err != nil {
+	if err := cmp.Or(context.Cause(ctx), enableGates()); err != nil {
 		return nil, err
 	}
 	// Cluster API logs whole patches when one fails, and the error says enough.
