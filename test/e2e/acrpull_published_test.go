@@ -71,6 +71,26 @@ func capzObject(t *testing.T, o runtime.Unstructured) (*topology.Object, []byte)
 	return topology.NewObject(raw), raw
 }
 
+// withCAPZsDefaults fills the two required names that the published classes leave to CAPZ's
+// defaulting webhook, which does not run in the sandbox.
+func withCAPZsDefaults(t *testing.T, o *unstructured.Unstructured) *unstructured.Unstructured {
+	t.Helper()
+	o = o.DeepCopy()
+	spec, _ := o.Object["spec"].(map[string]any)
+	if o.GetKind() == "AzureManagedControlPlane" && spec["resourceGroupName"] == nil {
+		spec["resourceGroupName"] = "default"
+	}
+	subnets, _, err := unstructured.NestedFieldNoCopy(spec, "networkSpec", "subnets")
+	must(t, err)
+	list, _ := subnets.([]any)
+	for _, subnet := range list {
+		if group, ok := subnet.(map[string]any)["securityGroup"].(map[string]any); ok {
+			group["name"] = "default"
+		}
+	}
+	return o
+}
+
 // passCAPZsCRDs has a real API server check each of CAPZ's objects, and refuse fields that it would drop.
 func passCAPZsCRDs(t *testing.T, r *render.Result) {
 	t.Helper()
@@ -79,7 +99,7 @@ func passCAPZsCRDs(t *testing.T, r *render.Result) {
 	for _, o := range r.Objects {
 		if strings.HasPrefix(o.GetKind(), "Azure") {
 			checked++
-			must(t, s.Client.Create(t.Context(), o.DeepCopy(), client.DryRunAll, client.FieldValidation("Strict")))
+			must(t, s.Client.Create(t.Context(), withCAPZsDefaults(t, o), client.DryRunAll, client.FieldValidation("Strict")))
 		}
 	}
 	if checked < 3 {

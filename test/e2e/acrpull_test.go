@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -27,6 +28,21 @@ func TestTheClusterWebhookChecksACRPull(t *testing.T) {
 	objects, err := sandbox.Spec{}.Objects(c.Key())
 	must(t, err)
 	must(t, c.ApplyObjects(t.Context(), objects[:len(objects)-1]...))
+
+	try := func(value any) error {
+		objects, err := sandbox.Spec{Variables: sandbox.Variables{"acrPull": value}}.Objects(c.Key())
+		if err != nil {
+			return err
+		}
+		return s.Client.Create(t.Context(), objects[len(objects)-1], client.DryRunAll)
+	}
+	// Until its cache has the reconciled class, the webhook lets everything through with a warning.
+	sandboxtest.Eventually(t, "the webhook to know the schema", func() error {
+		if try("{unknown: field}") == nil {
+			return errors.New("it accepts an unknown field")
+		}
+		return nil
+	})
 
 	const form = "/subscriptions/<uuid>/resourceGroups/<group>/providers/Microsoft.ManagedIdentity/userAssignedIdentities/<name>"
 	id := func(id string) v1alpha1.ACRPull { return v1alpha1.ACRPull{IdentityID: id} }
@@ -57,9 +73,7 @@ func TestTheClusterWebhookChecksACRPull(t *testing.T) {
 		{"a download with no checksum", "{identityID: " + acrIdentityID + ", credentialProvider: {linux: {url: 'https://example.com/p'}}}", "sha256"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			objects, err := sandbox.Spec{Variables: sandbox.Variables{"acrPull": tc.value}}.Objects(c.Key())
-			must(t, err)
-			err = s.Client.Create(t.Context(), objects[len(objects)-1], client.DryRunAll)
+			err := try(tc.value)
 			if (err == nil) != (tc.refusal == "") || (err != nil && !strings.Contains(err.Error(), tc.refusal)) {
 				t.Errorf("got %v, want %q", err, tc.refusal)
 			}
