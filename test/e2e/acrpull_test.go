@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -136,4 +138,27 @@ func TestAProbeThatACRRefusesNamesTheRoleAssignment(t *testing.T) {
 	_, err := c.WaitCondition(t.Context(), v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionFalse,
 		"az role assignment create", "'"+acrIdentityID+"'", "az acr show --name norole ")
 	must(t, err)
+}
+
+func TestTheAKSExampleGetsItsKubeletIdentityAndItsNodesAreProbed(t *testing.T) {
+	t.Parallel()
+	const host = "fabrikam.azurecr.io"
+	ctx, s := t.Context(), sandboxtest.Shared(t)
+	s.AddHost(host, s.Registry)
+	c := sandboxtest.NewCluster(t, s, "fabrikam")
+	for _, name := range []string{"class.yaml", "cluster.yaml"} {
+		text, err := os.ReadFile("../../examples/aks/" + name)
+		must(t, err)
+		must(t, c.Apply(ctx, text))
+	}
+
+	// The simulated scale sets have no identity that the registry knows.
+	_, err := c.WaitCondition(ctx, v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionFalse,
+		"az role assignment create", "/acr-pull'", "az acr show --name fabrikam ")
+	must(t, err)
+	var controlPlanes infrav1.AzureManagedControlPlaneList
+	must(t, s.Client.List(ctx, &controlPlanes, client.InNamespace(c.Namespace)))
+	if got := controlPlanes.Items[0].Spec.KubeletUserAssignedIdentity; !strings.HasSuffix(got, "/userAssignedIdentities/acr-pull") {
+		t.Errorf("the kubelet identity is %q", got)
+	}
 }
