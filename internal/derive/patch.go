@@ -3,6 +3,7 @@
 package derive
 
 import (
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/calico"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
@@ -57,6 +58,14 @@ func check(platforms platform.List, c *topology.Cluster) error {
 		}
 		if err := winruntime.Check(c, p); err != nil {
 			return err
+		}
+	}
+	// Nothing says that Windows agents join outside Cluster API, but these variables make no sense without them.
+	if v := c.Variables; v.WindowsCalico != nil || v.WindowsRuntime != nil || v.RegistryAuth != nil && v.RegistryAuth.Nodes == v1alpha1.WindowsNodes {
+		if external := c.ExternalWindows(); external.Provider == topology.RKE2 {
+			if err := registry.Check(c, external); err != nil {
+				return err
+			}
 		}
 	}
 	if err := calico.Check(c); err != nil {

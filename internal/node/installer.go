@@ -22,7 +22,11 @@ func PackedInstaller(p *topology.Pool) []byte {
 	key := InstallerKey(p)
 	packed, ok := packedInstallers.Load(key)
 	if !ok {
-		packed, _ = packedInstallers.LoadOrStore(key, Pack(key, Installer(p.OS)))
+		script := Installer(p.OS)
+		if p.OS != topology.Windows && packingOf(p) == plain {
+			script = SelfUnpackingLinuxInstaller()
+		}
+		packed, _ = packedInstallers.LoadOrStore(key, Pack(key, script))
 	}
 	return packed.([]byte)
 }

@@ -12,7 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-//go:generate go run ./gen -controller-gen ../../.cache/bin/controller-gen -out variables
+//go:generate go run ./gen -controller-gen ../../.cache/bin/controller-gen -out variables -page ../../docs/variables.md
 
 //go:embed variables/*.json
 var files embed.FS

@@ -1,4 +1,4 @@
-// Command gen writes one schema file for each variable.
+// Command gen writes one schema file for each variable, and the manual's page on them.
 package main
 
 import (
@@ -20,17 +20,19 @@ import (
 func main() {
 	controllerGen := flag.String("controller-gen", "controller-gen", "path of controller-gen")
 	out := flag.String("out", "", "folder for the schemas")
+	page := flag.String("page", "", "file for the reference")
 	flag.Parse()
-	if err := generate(*controllerGen, *out); err != nil {
+	if err := generate(*controllerGen, *out, *page); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func generate(controllerGen, out string) error {
+func generate(controllerGen, out, page string) error {
 	schemas, err := readSchemas(controllerGen)
 	if err != nil {
 		return err
 	}
+	decoded := map[string]*clusterv1.JSONSchemaProps{}
 	for name, raw := range schemas {
 		// A marker that a ClusterClass cannot express must fail here, not vanish.
 		decoder := json.NewDecoder(bytes.NewReader(raw))
@@ -40,6 +42,7 @@ func generate(controllerGen, out string) error {
 			return fmt.Errorf("the schema of %s does not fit a ClusterClass variable: %w", name, err)
 		}
 		unwrapDescriptions(&schema)
+		decoded[name] = &schema
 
 		var file bytes.Buffer
 		encoder := json.NewEncoder(&file)
@@ -52,7 +55,7 @@ func generate(controllerGen, out string) error {
 			return err
 		}
 	}
-	return nil
+	return os.WriteFile(page, []byte(reference(decoded)), 0o644)
 }
 
 func readSchemas(controllerGen string) (map[string]json.RawMessage, error) {

@@ -1,0 +1,236 @@
+package derive
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/platforms/azure"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+const (
+	logins      = `{"pullSecrets":[{"name":"pull"}]}`
+	identity    = `{"identityID":"/subscriptions/11111111-1111-1111-1111-111111111111/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/%s"}`
+	registryKey = "registry.md-win.windows.kubeadm.gz.b64"
+)
+
+var (
+	platforms = platform.List{azure.Platform{}}
+	day       = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+)
+
+// bed is an Azure cluster with one Windows pool, its pull Secret and its derived Secret.
+type bed struct {
+	t         *testing.T
+	variables map[string]string
+	pull      string
+	created   bool
+	secret    corev1.Secret
+}
+
+func newBed(t *testing.T) *bed {
+	return &bed{t: t, variables: map[string]string{v1alpha1.RegistryAuthVariable: logins}, pull: pullSecret("first"), created: true}
+}
+
+func pullSecret(password string) string {
+	return fmt.Sprintf(`{"auths":{"registry.example.com":{"username":"ann","password":%q}}}`, password)
+}
+
+func (b *bed) cluster() *topology.Cluster {
+	object := func(group, kind, spec string) *topology.Object {
+		return topology.NewObject(fmt.Appendf(nil, `{"apiVersion":"%s.cluster.x-k8s.io/v1beta1","kind":%q,"spec":%s}`, group, kind, spec))
+	}
+	c := &topology.Cluster{Namespace: "default", Name: "demo", Infrastructure: object("infrastructure", "AzureCluster", "{}"), ControlPlane: &topology.Object{}}
+	for name, value := range b.variables {
+		b.must(c.SetVariable(name, []byte(value)))
+	}
+	p := &topology.Pool{Kind: topology.MachineDeployment, Name: "win", Variables: c.Variables}
+	c.AddPool(p)
+	if b.created {
+		b.must(p.SetTemplates(
+			object("infrastructure", "AzureMachineTemplate", `{"template":{"spec":{"osDisk":{"osType":"Windows"}}}}`),
+			object("bootstrap", "KubeadmConfigTemplate", "{}"), platforms.Inspect))
+	}
+	return c
+}
+
+func (b *bed) must(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func (b *bed) build() *Result {
+	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pull"}, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(b.pull)},
+	}).Build()
+	return Build(b.t.Context(), platforms, b.cluster(), source.NewSet(reader, "default"))
+}
+
+// derive does what the controller does when nothing refers to an old key.
+func (b *bed) derive(now time.Time) error {
+	result := b.build()
+	b.must(result.Apply(&b.secret, result.Unwanted(&b.secret), now))
+	return result.Err
+}
+
+func (b *bed) revision() string {
+	c := b.cluster()
+	revision, _ := ReadRevisions(b.secret.Annotations).Pull(platforms, c, c.Pools[0])
+	return revision
+}
+
+func wantProblem(t *testing.T, err error, reason string, words ...string) {
+	t.Helper()
+	p := problem.As(err)
+	if p == nil || p.Reason != reason || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(p.Message, word) }) {
+		t.Errorf("got %v, want %s with %q", err, reason, words)
+	}
+}
+
+func TestTheSameSourcesChangeNothing(t *testing.T) {
+	b := newBed(t)
+	b.must(b.derive(day))
+	first := b.secret.DeepCopy()
+	b.must(b.derive(day.Add(time.Hour)))
+	if first.String() != b.secret.String() {
+		t.Error("the Secret changed")
+	}
+	if keys := slices.Sorted(maps.Keys(b.secret.Data)); !slices.Equal(keys, []string{"install.ps1.gz.b64", registryKey, "salt"}) {
+		t.Errorf("got the keys %v", keys)
+	}
+}
+
+func TestARevisionFollowsTheLoginsAndTellsNothingAboutThem(t *testing.T) {
+	b, twin := newBed(t), newBed(t)
+	if b.revision() != "" {
+		t.Error("there is a revision before anything was derived")
+	}
+	b.must(b.derive(day))
+	twin.must(twin.derive(day))
+	first := b.revision()
+	if first == "" || first == twin.revision() {
+		t.Errorf("two Clusters with one password have the revisions %q and %q", first, twin.revision())
+	}
+
+	b.secret.Data["install.ps1.gz.b64"] = []byte("an earlier release's")
+	b.must(b.derive(day))
+	if b.revision() != first {
+		t.Error("a new installer changed the revision")
+	}
+
+	b.pull = pullSecret("second")
+	b.must(b.derive(day.Add(time.Hour)))
+	if since, _ := ReadRevisions(b.secret.Annotations).OldestLogins(); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
+		t.Errorf("a new password left the revision %s of %s", b.revision(), since)
+	}
+}
+
+func TestABrokenSourceKeepsItsLastGoodBundleAndStopsNoOther(t *testing.T) {
+	b := newBed(t)
+	b.must(b.derive(day))
+	good := b.secret.Data[registryKey]
+
+	b.pull, b.variables[v1alpha1.ACRPullVariable] = "{", fmt.Sprintf(identity, "a")
+	wantProblem(t, b.derive(day), v1alpha1.SourceInvalidReason, "default/pull")
+	if !bytes.Equal(b.secret.Data[registryKey], good) {
+		t.Error("the last good bundle was lost")
+	}
+	c := b.cluster()
+	parts := Parts(platforms, c, c.Pools[0])
+	key := parts[len(parts)-1].Key(c.Pools[0])
+	if !strings.HasPrefix(key, "acr.") || b.secret.Data[key] == nil {
+		t.Errorf("the new bundle %s is missing", key)
+	}
+
+	b.variables[v1alpha1.ACRPullVariable] = fmt.Sprintf(identity, "b")
+	if unwanted := b.build().Unwanted(&b.secret); !slices.Equal(unwanted, []string{key}) {
+		t.Errorf("another identity must have a key of its own, but the unwanted keys are %v", unwanted)
+	}
+}
+
+func TestSourcesAreCheckedBeforeAnyPoolExists(t *testing.T) {
+	b := newBed(t)
+	b.created, b.variables[v1alpha1.RegistryAuthVariable] = false, `{"pullSecrets":[{"name":"absent","nodes":"Windows"}]}`
+	wantProblem(t, b.derive(day), v1alpha1.SourceMissingReason, "default/absent")
+}
+
+func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
+	var entries []string
+	for i := range 60 {
+		var password strings.Builder
+		for range 40 {
+			password.WriteString(rand.Text())
+		}
+		entries = append(entries, fmt.Sprintf(`"r%d.example.com":{"username":"ann","password":%q}`, i, password.String()))
+	}
+	b := newBed(t)
+	b.must(b.derive(day))
+	good := b.secret.Data[registryKey]
+
+	b.pull = `{"auths":{` + strings.Join(entries, ",") + `}}`
+	wantProblem(t, b.derive(day), v1alpha1.TooLargeReason, `MachineDeployment "win"`, "bytes (bundles ", "Azure allows 65535")
+	if !bytes.Equal(b.secret.Data[registryKey], good) {
+		t.Error("the last good bundle was lost")
+	}
+
+	b.variables[v1alpha1.RegistryAuthVariable] = `{"pullSecrets":[{"name":"pull"}],"delivery":"Live"}`
+	b.must(b.derive(day))
+}
+
+func TestASecretThatWouldGrowTooLargeIsLeftAsItIs(t *testing.T) {
+	b := newBed(t)
+	b.must(b.derive(day))
+	before := b.secret.String()
+	result := &Result{Entries: map[string]*Entry{"large": {Packed: make([]byte, corev1.MaxSecretSize)}}}
+	wantProblem(t, result.Apply(&b.secret, nil, day), v1alpha1.TooLargeReason, "1048576")
+	if b.secret.String() != before {
+		t.Error("the Secret changed")
+	}
+}
+
+func TestNoVariableLeavesNoData(t *testing.T) {
+	b := newBed(t)
+	b.must(b.derive(day))
+	b.variables = nil
+	b.must(b.derive(day))
+	if len(b.secret.Data) > 0 {
+		t.Errorf("left %v", slices.Collect(maps.Keys(b.secret.Data)))
+	}
+}
+
+// These are the stored forms of format 1. Every later release must read them.
+func TestFormat1StillOpens(t *testing.T) {
+	revisions := ReadRevisions(map[string]string{v1alpha1.RevisionsAnnotation: `{"` + registryKey + `":{"id":"0123456789ab","since":"2026-01-01T00:00:00Z"}}`})
+	if got, _ := revisions.Registry(newBed(t).cluster().Pools[0]); got != (Revision{ID: "0123456789ab", Since: day}) {
+		t.Errorf("got %+v", got)
+	}
+	for key, packed := range map[string]string{
+		"acr.b64":    "bGF0Y2hrZXktYnVuZGxlIDEgYWNyCmZpbGUgTDJFPSAtCmVuZAo=",
+		"acr.gz.b64": "H4sIAAAAAAAAA8tJLEnOyE6t1E0qzUvJSVUwVEhMLuJKywQyfYxcbRV0uVLzUrgAjntZyCYAAAA=",
+	} {
+		content, err := node.Unpack(key, []byte(packed))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if bundle, err := node.ParseBundle(content); err != nil || fmt.Sprintf("%s %q", bundle.Name, bundle.Records) != `acr [{"file" ["/a" ""]}]` {
+			t.Errorf("%s: got %+v, %v", key, bundle, err)
+		}
+	}
+}

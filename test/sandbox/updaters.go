@@ -1,0 +1,102 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/registry"
+	"github.com/capi-latchkey/latchkey/internal/updater"
+)
+
+// RunUpdaters makes live delivery work on simulated nodes. The real DaemonSet controller creates the
+// pods, and each pod's script is played with that pod's own Secret and permissions. Call it once.
+func (w *Workload) RunUpdaters() error {
+	config := rest.CopyConfig(w.Config)
+	config.Impersonate.UserName = "system:serviceaccount:" + updater.Namespace + ":latchkey-updater"
+	reporter, err := client.New(config, client.Options{})
+	if err != nil {
+		return err
+	}
+	u := &updaters{workload: w, reporter: reporter, disks: map[*Node]*updaterDisk{}}
+	w.OnPod(func(ctx context.Context, n *Node, pod *corev1.Pod) (bool, error) {
+		if pod.Namespace != updater.Namespace || pod.Status.Phase != corev1.PodRunning {
+			return false, nil
+		}
+		return true, u.play(ctx, n, pod)
+	})
+	return w.RunDaemonSets("garbagecollector")
+}
+
+type updaters struct {
+	workload *Workload
+	reporter client.Client
+
+	mu    sync.Mutex
+	disks map[*Node]*updaterDisk
+}
+
+// updaterDisk is what an updater keeps on its node.
+type updaterDisk struct {
+	previous []byte
+	changed  bool
+}
+
+func (u *updaters) play(ctx context.Context, n *Node, pod *corev1.Pod) error {
+	assignment := updater.ParseAssignment(pod.Annotations[updater.AssignmentAnnotation])
+	if assignment == (updater.Assignment{}) {
+		return nil
+	}
+	secret := &corev1.Secret{}
+	if err := u.workload.Client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: pod.Spec.Volumes[0].Projected.Sources[0].Secret.Name}, secret); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	changed, err := u.install(n, assignment, secret.Data[updater.BundleKey(assignment.Revision)])
+	if err != nil {
+		return err
+	}
+	patch, err := json.Marshal(corev1.ConfigMap{Data: map[string]string{string(pod.UID): fmt.Sprintf("%s %s %s ", assignment, updater.Done, changed)}})
+	if err != nil {
+		return err
+	}
+	return u.reporter.Patch(ctx, &corev1.ConfigMap{ObjectMeta: updater.Meta(updater.ReportsConfigMap)}, client.RawPatch(types.MergePatchType, patch))
+}
+
+func (u *updaters) install(n *Node, assignment updater.Assignment, bundle []byte) (changed string, err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.disks[n] == nil {
+		u.disks[n] = &updaterDisk{}
+	}
+	disk, current := u.disks[n], (&node.Bundle{Name: registry.PartName}).Encode()
+	if held := n.Bundle(registry.PartName); held != nil {
+		current = held.Encode()
+	}
+	switch {
+	case assignment.Mode == updater.Back:
+		bundle = disk.previous
+	case bundle == nil:
+		return "", fmt.Errorf("the Secret lacks the revision %s", assignment.Revision)
+	}
+	if bundle != nil && string(bundle) != string(current) {
+		disk.changed = true
+		if assignment.Mode == updater.Trial && disk.previous == nil {
+			disk.previous = current
+		}
+		err = n.Install(bundle)
+	}
+	if assignment.Mode != updater.Trial {
+		disk.previous = nil
+	}
+	if disk.changed {
+		return "changed", err
+	}
+	return "same", err
+}
