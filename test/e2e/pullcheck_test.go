@@ -169,6 +169,11 @@ func TestACheckCanBeAddedToARunningClusterSetToWarnAndRemoved(t *testing.T) {
 	if proof, pods := b.node(b.Nodes("windows")[0].Name).Annotations[v1alpha1.ProofAnnotation], b.pods(); proof != "" || len(pods) > 0 {
 		t.Errorf("the proof %q and %d pods are left", proof, len(pods))
 	}
+
+	// The skip annotation leaves its Event even with no check.
+	b.annotate(v1alpha1.SkipChecksAnnotation, "v1.34.1")
+	must(t, b.Upgrade(ctx, "v1.34.1"))
+	b.waitEvent(v1alpha1.SkippedReason, "v1.34.1")
 }
 
 func TestTheGateCoversMachinePoolsAndNodesWithoutAMachine(t *testing.T) {

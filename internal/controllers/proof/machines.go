@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,18 +25,13 @@ const (
 	// machinesPerPass keeps a large Cluster's reconcile short, so that its gate can close in time.
 	machinesPerPass = 100
 	machineWriters  = 8
+	// cacheLag is how long the cache may take to show a write before it is made again.
+	cacheLag = 20 * time.Second
 )
 
 // writeMachines sets the Machines' readiness conditions. The survey is nil if the nodes are not known.
 func (p *pass) writeMachines(ctx context.Context, survey *pullcheck.Survey) error {
-	maps.DeleteFunc(p.admitted, func(_ types.UID, at time.Time) bool { return p.now.Sub(at) >= lookAgain })
-	writes := slices.DeleteFunc(p.view.Readiness(p.state, survey), func(w pullcheck.Readiness) bool {
-		_, awaitsCache := p.admitted[w.Machine.UID]
-		if awaitsCache {
-			p.requeue(lookAgain)
-		}
-		return awaitsCache
-	})
+	writes := p.withoutRepeats(p.view.Readiness(p.state, survey))
 	if len(writes) > machinesPerPass {
 		writes = writes[:machinesPerPass]
 		p.requeue(0)
@@ -66,6 +60,21 @@ func (p *pass) writeMachines(ctx context.Context, survey *pullcheck.Survey) erro
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// withoutRepeats drops the writes that were made already, and that the cache does not show yet.
+func (p *pass) withoutRepeats(writes []pullcheck.Readiness) []pullcheck.Readiness {
+	admitted := p.admitted
+	p.admitted = map[types.UID]time.Time{}
+	return slices.DeleteFunc(writes, func(w pullcheck.Readiness) bool {
+		at := admitted[w.Machine.UID]
+		if p.now.Sub(at) >= cacheLag {
+			return false
+		}
+		p.admitted[w.Machine.UID] = at
+		p.requeue(cacheLag - p.now.Sub(at))
+		return true
+	})
 }
 
 // confirmExemptions makes sure that no Machine is let through, for good, on a cached Cluster that is

@@ -33,11 +33,12 @@ type memory struct {
 	state  *pullcheck.State
 	secret *metav1.ObjectMeta
 
-	// admitted holds when each Machine was let through, until the cache must have seen that.
+	// admitted holds when each Machine was let through, until the cache shows that.
 	admitted map[types.UID]time.Time
 	// reported is when the Cluster's condition was last written.
 	reported time.Time
-	warned   string
+	// warned holds the warnings, and skipped the version, that Events have told of.
+	warned, skipped string
 }
 
 func (r *reconciler) recall(key client.ObjectKey) *memory {

@@ -19,6 +19,7 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/controllers"
 	"github.com/capi-latchkey/latchkey/internal/gate"
+	"github.com/capi-latchkey/latchkey/internal/inventory"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/pullcheck"
 )
@@ -72,6 +73,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	case err != nil:
 		err = errors.Join(p.fail(ctx, err), p.writeMachines(ctx, nil))
 	case p.view.Topology == nil:
+		// The annotation also frees BeforeClusterUpgrade, which needs no pull check.
+		if pullcheck.Skipping(cluster) && inventory.NamesVariables(cluster) {
+			p.announceSkip()
+		}
 		err = errors.Join(p.writeMachines(ctx, nil), p.retire(ctx))
 	default:
 		err = p.check(ctx)
@@ -153,8 +158,7 @@ func (p *pass) trackScope(ctx context.Context) error {
 	upgrade := pullcheck.Upgrading(p.cluster) || state.Reached != nil && state.Reached.Version == version
 	if upgrade && pullcheck.NamesSkip(p.cluster) && state.Skipped != version {
 		state.Skipped = version
-		p.Event(p.cluster, corev1.EventTypeWarning, v1alpha1.SkippedReason, v1alpha1.RegistryPullVerifiedCondition,
-			fmt.Sprintf("The annotation %s lets the upgrade to %s pass without proof that its nodes can pull.", v1alpha1.SkipChecksAnnotation, version))
+		p.announceSkip()
 	}
 	return p.saveState(ctx, state, p.release())
 }

@@ -93,3 +93,11 @@ func (p *pass) warn(have *metav1.Condition) string {
 	p.warned = text.String()
 	return p.warned
 }
+
+func (p *pass) announceSkip() {
+	if version := p.cluster.Spec.Topology.Version; p.skipped != version {
+		p.skipped = version
+		p.Event(p.cluster, corev1.EventTypeWarning, v1alpha1.SkippedReason, "Upgrade",
+			fmt.Sprintf("The annotation %s lets the upgrade to %s pass without Latchkey's checks.", v1alpha1.SkipChecksAnnotation, version))
+	}
+}
