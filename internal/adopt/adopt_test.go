@@ -1,8 +1,11 @@
 package adopt_test
 
 import (
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -237,6 +240,25 @@ func TestEveryPublishedClassIsAdoptedWithItsPlaceholders(t *testing.T) {
 				t.Error("the class as JSON did not get the patch")
 			}
 		})
+	}
+}
+
+func TestADamagedClassIsRefusedOrEditedAndRestored(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pieces := []string{"", " ", "\n", "\t", "#", " #", "-", "- ", "[", "]", "{", "}", ",", "'", `"`, ":", "? ", "&a ", "*a", "!!map ", "|", "\u2028", "\ufeff", "é", "${", "---\n"}
+	for _, name := range slices.Sorted(maps.Keys(layouts)) {
+		original, _ := split(layouts[name])
+		for range 300 {
+			at := strings.Index(original, "spec") + random.IntN(len(original)-strings.Index(original, "spec"))
+			damaged := original[:at] + pieces[random.IntN(len(pieces))] + original[min(at+random.IntN(3), len(original)):]
+			adopted, err := edit(damaged, adopt.Options{})
+			if err != nil {
+				continue
+			}
+			if restored, err := edit(adopted, adopt.Options{Remove: true}); err != nil || restored != damaged {
+				t.Errorf("%v\n%s", err, cmp.Diff(damaged, restored))
+			}
+		}
 	}
 }
 

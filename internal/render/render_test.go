@@ -134,6 +134,31 @@ func TestAShellVariableInABootstrapCommandPassesThrough(t *testing.T) {
 	wantIn(t, "the commands", field(t, r.Pool(topology.MachineDeployment, "md-0").Bootstrap, "spec.template.spec.preKubeadmCommands"), "echo ${HOME}")
 }
 
+func TestAPatchAfterLatchkeysIsWarnedOf(t *testing.T) {
+	r := rendered(t, azureWith(t, registryAuth, published.Edit{Object: "ClusterClass", Path: "/spec/patches/-", Value: `
+name: tags
+definitions:
+- selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: AzureClusterTemplate, matchResources: {infrastructureCluster: true}}
+  jsonPatches: [{op: add, path: /spec/template/spec/additionalTags/a, value: b}]`}))
+	wantIn(t, "the warnings", strings.Join(r.Warnings, "\n"), `lists the patch "tags" after Latchkey's`)
+}
+
+func TestCloudConfTakesItsIDsFromALiveOpenStackCluster(t *testing.T) {
+	const (
+		subnet = "0a0a0a0a-0000-4000-8000-000000000002"
+		live   = `{apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: OpenStackCluster, metadata: {name: demo-live},
+  status: {ready: true, network: {id: 0a0a0a0a-0000-4000-8000-000000000001, name: net, subnets: [{id: ` + subnet + `, name: s, cidr: 10.0.0.0/24}]}}}`
+	)
+	r := rendered(t, []byte(secrets), []byte(live), optedIn(t, published.OpenStackClass, published.OpenStackCluster,
+		published.Variable("cloudConfig", "{}"),
+		published.Edit{Object: "Cluster", Path: "/spec/infrastructureRef", Value: "{apiGroup: infrastructure.cluster.x-k8s.io, kind: OpenStackCluster, name: demo-live}"}))
+	file, err := r.File(t.Context(), "cloud.conf", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantIn(t, "cloud.conf", string(file.Masked), subnet)
+}
+
 func TestAFileIsFoundByPoolOrTheChoicesAreListed(t *testing.T) {
 	windowsOnly := published.Edit{Object: "Cluster", Path: "/spec/topology/workers/machineDeployments/1/variables/overrides/-",
 		Value: "{name: registryAuth, value: {pullSecrets: [{name: pull-secret}], sandboxImage: one.example.com/pause:3.10}}"}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/plan"
+	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/published"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
@@ -68,6 +70,9 @@ func TestPlanAgreesWithClusterAPIWhileARunningClusterIsAdopted(t *testing.T) {
 			a.change(t, a.edited(t,
 				published.Edit{Object: "Cluster", Path: override + "/0/value/mirrors", Value: `[{registry: docker.io, endpoints: [{url: "https://mirror.example.com"}]}]`},
 				published.Edit{Object: "Cluster", Path: "/spec/topology/workers/machineDeployments/0/metadata/labels/team", Value: "blue"}))
+
+			t.Log("what kubectl prints is input too")
+			a.checkLiveObjects(t, name, login.Host)
 		})
 	}
 }
@@ -126,6 +131,38 @@ func (a *adoption) change(t *testing.T, files []byte, replaced ...string) {
 	}
 	if len(pools) != 3 || !cmp.Equal(planned, replaced) || !cmp.Equal(happened, replaced) {
 		t.Fatalf("want %v replaced. Cluster API replaced %v, and the plan is %+v", replaced, happened, pools)
+	}
+}
+
+func (a *adoption) kubectl(t *testing.T, stdin string, args ...string) []byte {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), programs.Path(t, "kubectl"),
+		append(args, "--kubeconfig", a.sandbox.Management.Kubeconfig, "--cache-dir", t.TempDir(), "--namespace", a.cluster.Namespace)...)
+	var stderr strings.Builder
+	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("kubectl %s: %v: %s", args[0], err, &stderr)
+	}
+	return output
+}
+
+func (a *adoption) checkLiveObjects(t *testing.T, cloud, registry string) {
+	t.Helper()
+	live := a.kubectl(t, "", "get", "-o", "yaml", "--show-managed-fields",
+		"clusters.cluster.x-k8s.io,clusterclasses,kubeadmconfigtemplates,kubeadmcontrolplanetemplates,secrets,"+cloud+"clustertemplates,"+cloud+"machinetemplates")
+	if objects := a.run(t, live, "render", "-f", "-"); !strings.Contains(objects, "registry.bundle") || strings.Contains(objects, "managedFields") {
+		t.Errorf("render printed:\n%s", objects)
+	}
+	if file := a.run(t, live, "render", "-f", "-", "--file", "config.json"); !strings.Contains(file, registry) {
+		t.Errorf("config.json is:\n%s", file)
+	}
+	for _, format := range []string{"yaml", "json"} {
+		removed := a.run(t, a.kubectl(t, "", "get", "clusterclasses", "-o", format), "adopt", "--remove", "-f", "-")
+		accepted := a.kubectl(t, a.run(t, []byte(removed), "adopt", "-f", "-"), "replace", "--dry-run=server", "-o", "yaml", "-f", "-")
+		if strings.Contains(removed, "generate-patches-v1") || !strings.Contains(string(accepted), "generatePatchesExtension: generate-patches-v1.latchkey") {
+			t.Errorf("the class as %s did not lose the patch and get it back", format)
+		}
 	}
 }
 
