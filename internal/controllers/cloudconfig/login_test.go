@@ -1,15 +1,20 @@
 package cloudconfig
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/netguard"
+	"github.com/capi-latchkey/latchkey/internal/platform"
 )
 
 func TestARefusedLoginIsTriedOnceAndNotDelivered(t *testing.T) {
@@ -100,4 +105,25 @@ func TestTheCheckCanBeSwitchedOff(t *testing.T) {
 	b.syncs()
 	b.wantPassword(defaultSecret, "wrong")
 	b.wantAttempts("wrong", 0)
+}
+
+func TestALoginThatHangsIsBoundedAndHoldsUpNoOther(t *testing.T) {
+	b := newBed(t, "{}")
+	s, err := openStore(t.Context(), b.r.Env, &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "stuck"}})
+	b.must(err)
+	bounded, answer, done := make(chan bool), make(chan platform.Verdict), make(chan error)
+	go func() {
+		done <- b.r.logins.admit(t.Context(), s, &platform.Login{Try: func(ctx context.Context, _ netguard.Dialer) platform.Verdict {
+			_, hasDeadline := ctx.Deadline()
+			bounded <- hasDeadline
+			return <-answer
+		}})
+	}()
+	if !<-bounded {
+		t.Error("the attempt has no deadline")
+	}
+	b.syncs()
+	b.wantPassword(defaultSecret, "first")
+	answer <- platform.Unanswered
+	b.must(<-done)
 }
