@@ -9,13 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/render"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/test/published"
-	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -38,30 +36,13 @@ func (c capzClass) render(t *testing.T, acrPull string) (*render.Result, error) 
 	if !bytes.Contains(text, []byte(c.old)) {
 		t.Fatalf("%s no longer has %q", c.class.Path, c.old)
 	}
-	objects, err := sandbox.Decode(bytes.Replace(text, []byte(c.old), []byte(c.new), 1))
+	text, err = published.OptIn(bytes.Replace(text, []byte(c.old), []byte(c.new), 1))
 	must(t, err)
-
-	var streams [][]byte
-	for _, o := range objects {
-		add := func(text string, path ...string) {
-			var entry map[string]any
-			must(t, yaml.Unmarshal([]byte(text), &entry))
-			list, _, err := unstructured.NestedSlice(o.Object, path...)
-			must(t, err)
-			must(t, unstructured.SetNestedSlice(o.Object, append(list, entry), path...))
-		}
-		switch {
-		case o.GetKind() == "ClusterClass":
-			add("{name: latchkey, external: {discoverVariablesExtension: discover-variables-v1.latchkey, "+
-				"generateExtension: generate-patches-v1.latchkey, validateExtension: validate-topology-v1.latchkey}}", "spec", "patches")
-		case o.GetKind() == "Cluster" && acrPull != "":
-			add("{name: acrPull, value: "+acrPull+"}", "spec", "topology", "variables")
-		}
-		stream, err := yaml.Marshal(o.Object)
+	if acrPull != "" {
+		text, err = published.Apply(text, published.Variable("acrPull", acrPull))
 		must(t, err)
-		streams = append(streams, stream)
 	}
-	return render.YAML(t.Context(), azureOnly, streams...)
+	return render.YAML(t.Context(), azureOnly, text)
 }
 
 func capzObject(t *testing.T, o runtime.Unstructured) (*topology.Object, []byte) {
