@@ -48,13 +48,14 @@ test-race: .cache/bin/gotestsum ## Run the unit tests under the race detector
 	echo "Running the unit tests under the race detector"; \
 	CGO_ENABLED=1 gotestsum --format-hide-empty-pkg --hide-summary=skipped -- -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./...
 
+# The Linux installer is left to its own test, which gives shellcheck the parts as one script.
 lint: ## Run go vet, golangci-lint and shellcheck
 	@hack/programs.sh golangci-lint shellcheck
 	go vet ./...
 	golangci-lint run ./...
 	cd hack/tools/capo && golangci-lint run ./...
 	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \
-	echo shellcheck; find .ci hack -type f \( -name '*.sh' -o -name run \) -exec shellcheck {} +
+	echo shellcheck; find .ci hack internal test -type f \( -name '*.sh' -o -name run \) -not -path 'internal/node/linux/*' -exec shellcheck {} +
 
 CAPI_MANAGERS := $(addprefix .cache/bin/capi-,core kubeadm-bootstrap kubeadm-control-plane)
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -40,10 +42,10 @@ var templateKinds = []schema.GroupVersionKind{
 
 // cloud plays the infrastructure providers and the control plane providers, one Cluster at a time.
 type cloud struct {
-	// azureJSON holds the UIDs of the machine templates that have their Secret.
-	azureJSON sync.Map
 	*Sandbox
 	cached client.Client
+	// azureJSON holds the UIDs of the machine templates that have their Secret.
+	azureJSON sync.Map
 }
 
 // site is one Cluster as the cloud sees it during a reconcile.
@@ -60,16 +62,21 @@ func (s *Sandbox) startCloud() error {
 	}
 	c := &cloud{Sandbox: s, cached: mgr.GetClient()}
 	toCluster := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
-		if machine, ok := o.(*clusterv1.Machine); ok {
-			s.transcript.recordJSON("the conditions of Machine "+machine.Namespace+"/"+machine.Name, machine.Status.Conditions)
+		// A handler sees every state, where a reconciler would miss one that passes quickly.
+		if o, ok := o.(conditions.Getter); ok {
+			s.transcript.recordJSON(fmt.Sprintf("the conditions of a %T", o), o.GetConditions())
 		}
 		name := o.GetLabels()[clusterv1.ClusterNameLabel]
+		if _, ok := o.(*clusterv1.Cluster); ok {
+			name = o.GetName()
+		}
 		if name == "" {
 			return nil
 		}
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: o.GetNamespace(), Name: name}}}
 	})
-	b := builder.ControllerManagedBy(mgr).For(&clusterv1.Cluster{}).
+	b := builder.ControllerManagedBy(mgr).Named("cloud").
+		Watches(&clusterv1.Cluster{}, toCluster).
 		Watches(&clusterv1.Machine{}, toCluster).
 		Watches(&clusterv1.MachinePool{}, toCluster).
 		Watches(&controlplanev1.KubeadmControlPlane{}, toCluster).
@@ -87,7 +94,6 @@ func (s *Sandbox) startCloud() error {
 }
 
 func (c *cloud) reconcile(ctx context.Context, cluster *clusterv1.Cluster) (reconcile.Result, error) {
-	c.transcript.recordJSON("the conditions of Cluster "+cluster.Namespace+"/"+cluster.Name, cluster.Status.Conditions)
 	if ptr.Deref(cluster.Spec.Paused, false) || !cluster.Spec.InfrastructureRef.IsDefined() || !cluster.Spec.ControlPlaneRef.IsDefined() {
 		return reconcile.Result{}, nil
 	}
