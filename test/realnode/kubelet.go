@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"os/exec"
 	"strings"
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/capi-latchkey/latchkey/test/programs"
 )
 
 // kubeletConfig turns off all that would act on the host's load, disks or firewall. The short periods
@@ -36,6 +40,17 @@ makeIPTablesUtilChains: false
 registryPullQPS: 0
 syncFrequency: 3s
 `
+
+// KubeletVersion returns the version of the kubelet that nodes run. Cluster API takes a Machine of any
+// other version for one that is still being upgraded.
+func KubeletVersion(t testing.TB) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), programs.Path(t, "kubelet"), "--version").Output()
+	if err != nil {
+		t.Fatalf("kubelet --version: %v", err)
+	}
+	return strings.TrimSpace(strings.TrimPrefix(string(out), "Kubernetes"))
+}
 
 // Join starts the kubelet, as the last step of "kubeadm join" does, and waits until its Node is ready.
 // The kubelet gets the flags that Boot found, then the given ones. It logs in with kubelet, and the

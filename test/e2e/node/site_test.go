@@ -1,0 +1,189 @@
+package node_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capi-latchkey/latchkey/test/realnode"
+	"github.com/capi-latchkey/latchkey/test/sandbox"
+	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
+)
+
+// site is a Cluster and the network that its machines are on. The simulator leaves to the test each
+// worker that has the real kubelet's version.
+type site struct {
+	*sandbox.Cluster
+	sandbox *sandbox.Sandbox
+	version string
+	// publicCA stands for the authorities that a node's operating system trusts.
+	publicCA *testregistry.CA
+	// routes maps an address that nodes use to a server of the test.
+	routes map[string]string
+
+	mu    sync.Mutex
+	taken map[string]bool
+}
+
+// newSite gives the Cluster a workload cluster of its own, as it needs if Latchkey is to act on its Nodes.
+func newSite(t *testing.T) *site {
+	t.Helper()
+	return newSiteWith(t, sandboxtest.NewCluster)
+}
+
+// newSharedSite is the cheaper choice for a test that only needs an API server for its pods.
+func newSharedSite(t *testing.T) *site {
+	t.Helper()
+	return newSiteWith(t, sandboxtest.NewLightCluster)
+}
+
+func newSiteWith(t *testing.T, newCluster func(testing.TB, *sandbox.Sandbox, string) *sandbox.Cluster) *site {
+	t.Helper()
+	realnode.Require(t)
+	s := &site{sandbox: sandboxtest.Shared(t), version: realnode.KubeletVersion(t), routes: map[string]string{}, taken: map[string]bool{}}
+	var err error
+	s.publicCA, err = testregistry.NewCA()
+	must(t, err)
+	s.Cluster = newCluster(t, s.sandbox, "real")
+	s.Workload.OnBoot(func(n *sandbox.Node) {
+		if n.Cluster == s.Key() && n.Pool != sandbox.ControlPlane && n.Version == s.version {
+			n.LeaveAlone()
+		}
+	})
+	return s
+}
+
+func (s *site) create(t *testing.T, spec sandbox.Spec) {
+	t.Helper()
+	spec.Version = cmp.Or(spec.Version, s.version)
+	must(t, s.Create(t.Context(), spec))
+}
+
+// addRegistry starts a registry that later nodes reach under that host, and that holds the images.
+// Its certificate is a public one unless the options name a CA.
+func (s *site) addRegistry(t *testing.T, host string, opts testregistry.Options, images ...string) *testregistry.Registry {
+	t.Helper()
+	name, _, err := net.SplitHostPort(host)
+	if err != nil {
+		name = host
+	}
+	opts.Names = append(opts.Names, name)
+	if opts.CA == nil {
+		opts.CA = s.publicCA
+	}
+	r, err := testregistry.Start(opts)
+	must(t, err)
+	t.Cleanup(r.Close)
+	for _, image := range images {
+		must(t, r.Push(image))
+	}
+	s.routes[host] = r.Addr()
+	return r
+}
+
+// nextMachine waits for a machine of the pool that no earlier call has returned.
+func (s *site) nextMachine(t *testing.T, pool string) *sandbox.Node {
+	t.Helper()
+	var next *sandbox.Node
+	must(t, sandbox.Wait(t.Context(), "a new machine in pool "+pool, func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, n := range s.Nodes(pool) {
+			if n.Version == s.version && !s.taken[n.Name] {
+				next, s.taken[n.Name] = n, true
+				return nil
+			}
+		}
+		_, err := s.HasCondition(t.Context(), clusterv1.ClusterTopologyReconciledCondition, metav1.ConditionTrue)
+		return errors.Join(errors.New("there is none"), err)
+	}))
+	return next
+}
+
+// powerOn starts a node on the site's network.
+func (s *site) powerOn(t *testing.T, image realnode.Options) *realnode.Node {
+	t.Helper()
+	image.TrustedCAs = s.publicCA.PEM()
+	n := realnode.Start(t, image)
+	for address, server := range s.routes {
+		n.Route(address, server)
+	}
+	return n
+}
+
+// join starts the kubelet, with no more rights than a node has.
+func (s *site) join(t *testing.T, n *realnode.Node, flags ...string) {
+	t.Helper()
+	kubeconfig, err := s.Workload.KubeconfigFor(s.Workload.Addr(), "system:node:"+n.Name, "system:nodes")
+	must(t, err)
+	kubelet, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	must(t, err)
+	n.Join(s.Workload.Config, kubelet, flags...)
+}
+
+// bootCopy starts a node from a machine's bootstrap data. Cluster API does not know the node, so one
+// machine's data can be tried on many images.
+func (s *site) bootCopy(t *testing.T, machine *sandbox.Node, image realnode.Options, flags ...string) *realnode.Node {
+	t.Helper()
+	n := s.powerOn(t, image)
+	if result := n.Boot(machine.BootstrapData); result.ExitCode != 0 {
+		t.Fatalf("the bootstrap of %s: %s", n.Name, result)
+	}
+	s.join(t, n, flags...)
+	return n
+}
+
+// boot starts the node that Cluster API is waiting for.
+func (s *site) boot(t *testing.T, machine *sandbox.Node, image realnode.Options) *realnode.Node {
+	t.Helper()
+	image.Name = machine.Name
+	return s.bootCopy(t, machine, image, "--provider-id="+machine.ProviderID)
+}
+
+type login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identitytoken,omitempty"`
+}
+
+// grant gives the user a new password at the registry. It has characters that each layer could misread.
+func grant(r *testregistry.Registry, user string) login {
+	l := login{Username: user, Password: sandbox.Marker(user) + `:'"\$%{{é}}`}
+	r.AddLogin(l.Username, l.Password)
+	return l
+}
+
+func dockerConfig(t *testing.T, logins map[string]login) string {
+	t.Helper()
+	config, err := json.Marshal(map[string]map[string]login{"auths": logins})
+	must(t, err)
+	return string(config)
+}
+
+func (s *site) putLogins(t *testing.T, logins map[string]login) {
+	t.Helper()
+	must(t, s.PutSecret(t.Context(), "pull-secret", map[string]string{".dockerconfigjson": dockerConfig(t, logins)}))
+}
+
+func wantPull(t *testing.T, n *realnode.Node, image string) {
+	t.Helper()
+	if err := n.Pull(image); err != nil {
+		t.Errorf("%s does not pull %s: %v", n.Name, image, err)
+	}
+}
+
+func wantNoPull(t *testing.T, n *realnode.Node, image, cause string) {
+	t.Helper()
+	if err := n.Pull(image); err == nil || !strings.Contains(err.Error(), cause) {
+		t.Errorf("%s pulling %s: got %v, want a failure with %q", n.Name, image, err, cause)
+	}
+}
