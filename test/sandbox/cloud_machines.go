@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -37,10 +38,19 @@ func (st *site) runMachines(ctx context.Context) error {
 	// Cluster API deletes the Node, unless the Machine never learnt of it.
 	for _, n := range st.nodes() {
 		if strings.HasPrefix(n.ProviderID, machineScheme) && !exists[n.Name] {
-			errs = append(errs, st.workload.RemoveNode(ctx, n.Name))
+			errs = append(errs, st.removeOrphan(ctx, n.Name))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// removeOrphan asks the API server, since after "clusterctl move" a node is older than the cache's first sight of its Machine.
+func (st *site) removeOrphan(ctx context.Context, name string) error {
+	err := st.Client.Get(ctx, client.ObjectKey{Namespace: st.cluster.Namespace, Name: name}, &clusterv1.Machine{})
+	if apierrors.IsNotFound(err) {
+		return st.workload.RemoveNode(ctx, name)
+	}
+	return err
 }
 
 // The provider IDs of a Machine's node and of a MachinePool's.

@@ -3,11 +3,14 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
+
+// summary matches the conditions that only repeat others.
+var summary = regexp.MustCompile(`Available$|^Ready$|^NodeReady$|Machines`)
 
 // Describe returns the conditions of the Cluster and of its Machines that have a message, for a failure's report.
 func (c *Cluster) Describe(ctx context.Context) string {
@@ -23,8 +26,7 @@ func (c *Cluster) Describe(ctx context.Context) string {
 	describe := func(title string, conditions []metav1.Condition) {
 		fmt.Fprintln(&out, title)
 		for _, condition := range conditions {
-			// Available only repeats the others.
-			if condition.Message != "" && !strings.HasSuffix(condition.Type, clusterv1.AvailableCondition) {
+			if condition.Message != "" && !summary.MatchString(condition.Type) {
 				fmt.Fprintf(&out, "  %s=%s: %s: %s\n", condition.Type, condition.Status, condition.Reason, strings.Join(strings.Fields(condition.Message), " "))
 			}
 		}

@@ -48,7 +48,10 @@ func (s *Sandbox) providers() []provider {
 		{
 			name: "cluster-api", module: capiModule, config: "core/config", program: "capi-core",
 			// The preflight checks wait 15 seconds at a time for a control plane that is ready in one.
-			flags: capi("ClusterTopology=true,RuntimeSDK=true,MachinePool=true,MachineSetPreflightChecks=false"),
+			flags: capi("ClusterTopology=true,RuntimeSDK=true,MachinePool=true,MachineSetPreflightChecks=false",
+				// On a busy machine, fifty workers each make one another's requests time out, and then repeat them.
+				"--clustertopology-concurrency=3", "--cluster-concurrency=3", "--machinedeployment-concurrency=3",
+				"--machineset-concurrency=3", "--machine-concurrency=6"),
 		},
 		{
 			name: "bootstrap-kubeadm", module: capiModule, config: "bootstrap/kubeadm/config", contracts: both,

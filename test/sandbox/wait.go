@@ -8,7 +8,7 @@ import (
 )
 
 // Patience is how long Wait waits. It is generous, because it only matters on a loaded machine.
-const Patience = 4 * time.Minute
+const Patience = 6 * time.Minute
 
 const maxPollInterval = 500 * time.Millisecond
 
