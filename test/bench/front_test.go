@@ -1,0 +1,141 @@
+package bench
+
+import (
+	"crypto/tls"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/capi-latchkey/latchkey/test/testregistry"
+)
+
+// front stands between Latchkey and a real API server, and counts the calls.
+//
+// It also lets Clusters share a workload server without sharing its nodes. Each has a client certificate
+// and so a connection of its own, and one that is narrowed sees only its own node and that node's pods.
+type front struct {
+	server *httptest.Server
+	ca     *testregistry.CA
+	proxy  *httputil.ReverseProxy
+
+	mu    sync.Mutex
+	calls tally
+	// nodes and hung are by the name in the caller's certificate.
+	nodes map[string]string
+	hung  map[string]bool
+}
+
+type call struct{ caller, method, path string }
+
+func (c call) isWrite() bool { return c.method != http.MethodGet && c.method != watchMethod }
+
+// isUpkeep is true for what an open connection does by the clock: health probes and renewals of watches.
+// A new informer is not among them, because it begins with a list.
+func (c call) isUpkeep() bool { return c.path == "/" || c.method == watchMethod }
+
+func (c call) isWork() bool { return !c.isUpkeep() }
+
+const watchMethod = "WATCH"
+
+type tally map[call]int
+
+func (t tally) only(keep func(call) bool) tally {
+	kept := maps.Clone(t)
+	maps.DeleteFunc(kept, func(c call, _ int) bool { return !keep(c) })
+	return kept
+}
+
+func (t tally) total() (sum int) {
+	for _, n := range t {
+		sum += n
+	}
+	return sum
+}
+
+// startFront passes calls on with the config's login, or with the caller's token if it has none.
+func startFront(t testing.TB, upstream *rest.Config) *front {
+	t.Helper()
+	f := &front{ca: sure(testregistry.NewCA()), calls: tally{}, nodes: map[string]string{}, hung: map[string]bool{}}
+	target, silent := sure(url.Parse(upstream.Host)), log.New(io.Discard, "", 0)
+	f.proxy = &httputil.ReverseProxy{
+		Transport: sure(rest.TransportFor(upstream)), ErrorLog: silent,
+		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
+	}
+	f.server = httptest.NewUnstartedServer(f)
+	f.server.EnableHTTP2, f.server.Config.ErrorLog = true, silent
+	f.server.TLS = &tls.Config{Certificates: []tls.Certificate{sure(f.ca.Issue())}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
+	f.server.StartTLS()
+	t.Cleanup(func() {
+		f.server.CloseClientConnections()
+		f.server.Close()
+	})
+	return f
+}
+
+func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	query, c := r.URL.Query(), call{method: r.Method, path: r.URL.Path}
+	if certificates := r.TLS.PeerCertificates; len(certificates) > 0 {
+		c.caller = certificates[0].Subject.CommonName
+	}
+	if query.Get("watch") == "true" {
+		c.method = watchMethod
+	}
+	f.mu.Lock()
+	f.calls[c]++
+	node, hung := f.nodes[c.caller], f.hung[c.caller]
+	f.mu.Unlock()
+
+	switch {
+	case hung:
+		<-r.Context().Done()
+		return
+	case node == "" || c.isWrite():
+	case strings.HasSuffix(c.path, "/nodes"):
+		query.Set("fieldSelector", "metadata.name="+node)
+	case strings.HasSuffix(c.path, "/pods"):
+		query.Set("fieldSelector", "spec.nodeName="+node)
+	}
+	r.URL.RawQuery = query.Encode()
+	f.proxy.ServeHTTP(w, r)
+}
+
+// redirect returns the kubeconfig with the front in place of its server.
+func (f *front) redirect(kubeconfig []byte) []byte {
+	config := sure(clientcmd.Load(kubeconfig))
+	for _, cluster := range config.Clusters {
+		cluster.Server, cluster.CertificateAuthorityData = f.server.URL, f.ca.PEM()
+	}
+	return sure(clientcmd.Write(*config))
+}
+
+func (f *front) narrow(caller, node string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.nodes[caller] = node
+}
+
+// hang takes the caller's further calls and never answers them.
+func (f *front) hang(caller string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.hung[caller] = true
+}
+
+// take returns the calls since the last take.
+func (f *front) take() tally {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	calls := f.calls
+	f.calls = tally{}
+	return calls
+}
