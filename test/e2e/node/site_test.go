@@ -50,10 +50,10 @@ func newSiteWith(t *testing.T, newCluster func(testing.TB, *sandbox.Sandbox, str
 	t.Helper()
 	realnode.Require(t)
 	s := &site{sandbox: sandboxtest.Shared(t), version: realnode.KubeletVersion(t), routes: map[string]string{}, taken: map[string]bool{}}
-	var err error
-	s.publicCA, err = testregistry.NewCA()
-	must(t, err)
+	s.publicCA = s.sandbox.Registry.CA()
 	s.Cluster = newCluster(t, s.sandbox, "real")
+	// This is the Cluster's control plane endpoint, to which updaters report.
+	s.routes[s.Workload.Link.Addr()] = s.Workload.Link.Addr()
 	s.Workload.OnBoot(func(n *sandbox.Node) {
 		if n.Cluster == s.Key() && n.Pool != sandbox.ControlPlane && n.Version == s.version {
 			n.LeaveAlone()
