@@ -6,6 +6,8 @@
 # With one setting for all, the upstream programs and Latchkey share Go's build cache.
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH)
+# Without a shell of its own, the make of macOS looks programs up on the PATH that it was started with.
+SHELL := /usr/bin/env sh
 
 # A package of scenarios runs a dozen processes, and its tests mostly wait for them.
 PACKAGES_AT_ONCE ?= 2

@@ -13,6 +13,7 @@ kustomize=5.8.1
 package() {
 	case $1 in
 	kube-apiserver | kube-controller-manager) echo "kubernetes-server=$kubernetes" ;;
+	etcd) echo etcd=3.4.16 ;;
 	kubelet) echo "kubernetes-node=$kubernetes" ;;
 	kubectl) echo "kubernetes-client=$kubernetes" ;;
 	golangci-lint) echo "golangci-lint=$golangci_lint" ;;
@@ -22,7 +23,6 @@ package() {
 	shellcheck) echo shellcheck=0.11.0 ;;
 	tilt) echo tilt=0.36.3 ;;
 	runc) echo runc=1.4.1 ;;
-	*) echo "$1" ;;
 	esac
 }
 
