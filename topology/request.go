@@ -129,6 +129,10 @@ func (h *holder) addTo(c *Cluster, inspect Inspector) error {
 		}
 	}
 	if h.kind == ControlPlane && h.machine == nil {
+		if at := slices.IndexFunc(h.variables, func(v runtimehooksv1.Variable) bool { return IsVariable(v.Name) }); at >= 0 {
+			return fmt.Errorf("%s overrides %s, but %s has no machines that it could apply to. Remove the override, and set the variable in spec.topology.variables",
+				p, h.variables[at].Name, h.bootstrap)
+		}
 		return nil
 	}
 	if p.Name == "" || h.machine == nil || h.bootstrap == nil {

@@ -1,5 +1,18 @@
 package v1alpha1
 
+import "strings"
+
+// ARMID returns an identity's ID in the user's letter case, without the space around it and the prefix
+// that only CAPZ understands.
+func ARMID(id string) string {
+	const prefix = "azure://"
+	id = strings.TrimSpace(id)
+	if n := len(prefix); len(id) >= n && strings.EqualFold(id[:n], prefix) {
+		return id[n:]
+	}
+	return id
+}
+
 // ACRPull lets Azure workers pull from Azure Container Registry with a managed identity.
 // +kubebuilder:validation:XValidation:rule="has(self.identityID) || (has(self.enabled) && !self.enabled)",message="identityID is required, unless enabled is false. A pool's override replaces the whole variable, so it must name the identity too"
 type ACRPull struct {

@@ -64,7 +64,7 @@ func (r Revisions) Pull(platforms platform.List, c *topology.Cluster, p *topolog
 	var inputs []string
 	// A managed pool gets its identity without a bundle.
 	if v := p.Variables.ACRPull; v != nil {
-		inputs = append(inputs, strings.ToLower(v.IdentityID))
+		inputs = append(inputs, strings.ToLower(v1alpha1.ARMID(v.IdentityID)))
 	}
 	for _, part := range storedParts(platforms, c, p) {
 		if !part.AffectsPulls {

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -29,12 +32,18 @@ func (Platform) RefusedPullFix(c *topology.Cluster, p *topology.Pool, host strin
 	}
 	return fmt.Sprintf(`az role assignment create --role AcrPull --assignee-principal-type ServicePrincipal `+
 		`--assignee-object-id "$(az identity show --ids '%s' --query principalId -o tsv)" `+
-		`--scope "$(az acr show --name %s --query id -o tsv)"`, armID(p.Variables.ACRPull.IdentityID), name)
+		`--scope "$(az acr show --name %s --query id -o tsv)"`, v1alpha1.ARMID(p.Variables.ACRPull.IdentityID), name)
 }
 
 func usesIdentity(c *topology.Cluster, p *topology.Pool, host string) bool {
-	home, err := cloudOf(c)
-	if !getsIdentity(p) || err != nil || !home.serves(host) {
+	if !getsIdentity(p) {
+		return false
+	}
+	// This kind does not name its cloud: that is a setting of Azure Service Operator itself.
+	if c.ControlPlane.Is(infrav1.AzureASOManagedControlPlaneKind) && onAKS(c, p) {
+		return slices.ContainsFunc(clouds, func(c cloud) bool { return c.serves(host) })
+	}
+	if home, err := cloudOf(c); err != nil || !home.serves(host) {
 		return false
 	}
 	return onAKS(c, p) || slices.ContainsFunc(matchImages(p.Variables.ACRPull), func(glob string) bool {

@@ -31,6 +31,7 @@ func TestAdviceFollowsWhatThePoolPullsWith(t *testing.T) {
 		{"the control plane", vmCluster(pull), "contoso.azurecr.io", true, ""},
 		{"a class with its own provider", ownProvider, "contoso.azurecr.io", false, ""},
 		{"AKS with its default identity", aksCluster(managed(""), nil, nil), "contoso.azurecr.io", false, ""},
+		{"AKS through ASO, which names no cloud", aksCluster(aso(asoIdentity), acrPull(pull), nil), "contoso.azurecr.us", false, "contoso"},
 		{
 			"AKS, which ignores the list", aksCluster(managed("azureEnvironment: AzureChinaCloud"), acrPull(pullWith("registries: [a.azurecr.cn]")), nil),
 			"contoso.azurecr.cn", false, "contoso",

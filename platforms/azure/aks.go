@@ -83,6 +83,9 @@ func checkAKSVariables(c *topology.Cluster) error {
 	if c.Variables.WindowsCalico != nil {
 		return errors.New("windowsCalico cannot reach AKS nodes, because AKS sets up their network. Remove the variable")
 	}
+	if len(c.Pools) == 0 {
+		return checkAKSWithoutPools(&c.Variables)
+	}
 	// Beside virtual machines of the class's own, a setting that skips the AKS pools still has a purpose.
 	allManaged := !slices.ContainsFunc(c.Pools, func(p *topology.Pool) bool { return p.ManagedBy == "" })
 	for _, p := range c.Pools {
@@ -103,6 +106,22 @@ func checkAKSVariables(c *topology.Cluster) error {
 		}
 	}
 	return nil
+}
+
+// checkAKSWithoutPools is for a cluster whose agent pools are all described outside its topology.
+func checkAKSWithoutPools(v *v1alpha1.Variables) error {
+	var setting string
+	switch {
+	case v.RegistryAuth != nil && v.RegistryAuth.Delivery.AtBootstrap():
+		setting = v1alpha1.RegistryAuthVariable
+	case v.WindowsRuntime != nil:
+		setting = v1alpha1.WindowsRuntimeVariable
+	case v.ACRPull != nil && v.ACRPull.CredentialProvider != nil:
+		setting = "acrPull.credentialProvider"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s cannot reach this cluster's nodes, because AKS sets them up without bootstrap data. Remove it", setting)
 }
 
 func checkAKSOverride(shared *v1alpha1.ACRPull, p *topology.Pool) error {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/platforms/azure"
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 const (
@@ -104,6 +105,30 @@ func TestWhatCannotReachAKSNodesIsRefused(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			aksCluster(managed(managedIdentity), tc.variables, tc.overrides).wantRefusal(t, tc.want)
 		})
+	}
+}
+
+func TestAnOverrideOnAnAKSControlPlaneIsRefused(t *testing.T) {
+	for _, override := range [][2]string{{"acrPull", pull}, {"acrPull", "{enabled: false}"}, {"registryAuth", "{}"}, {"pullCheck", "{}"}} {
+		c := aksCluster(managed(managedIdentity), nil, nil)
+		c.controlPlaneOverrides = map[string]string{override[0]: override[1]}
+		_, err := topology.ReadRequest(c.request(t), azure.Platform{}.Inspect)
+		if want := "the control plane overrides " + override[0] + ", but AzureManagedControlPlaneTemplate tpl has no machines"; err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", override, err)
+		}
+	}
+	c := aksCluster(managed(managedIdentity), acrPull(pull), nil)
+	c.controlPlaneOverrides = map[string]string{"theClassesOwn": "{}"}
+	if c.patched(t)["control-plane"] == nil {
+		t.Error("an override that is not Latchkey's stopped the patch")
+	}
+}
+
+func TestWhatCannotReachAKSNodesIsRefusedWhereTheTopologyListsNoPool(t *testing.T) {
+	for _, variable := range [][2]string{{"registryAuth", "{}"}, {"windowsRuntime", "{}"}, {"acrPull", pullWith("credentialProvider: {}")}} {
+		c := aksCluster(managed(managedIdentity), map[string]string{variable[0]: variable[1]}, nil)
+		c.pools = nil
+		c.wantRefusal(t, variable[0], "cannot reach")
 	}
 }
 

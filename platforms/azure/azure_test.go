@@ -121,6 +121,18 @@ func TestWorkersThatCannotTakeTheIdentityAreRefusedByName(t *testing.T) {
 			"the config that RKE2 finds by itself", pull, linux,
 			bootstrap("RKE2Config", "v1beta1", "{files: [{path: /var/lib/rancher/credentialprovider/config.yaml}]}"), "it writes /var/lib/rancher/credentialprovider/config.yaml",
 		},
+		{
+			"RKE2's own field for providers", pull, linux,
+			bootstrap("RKE2Config", "v1beta1", "{agentConfig: {imageCredentialProviderConfigMap: {name: own}}}"), "agentConfig.imageCredentialProviderConfigMap",
+		},
+		{
+			"a flag in RKE2's further user data", pull, linux,
+			bootstrap("RKE2Config", "v1beta1", "{agentConfig: {additionalUserData: {config: 'runcmd: [echo image-credential-provider-config: /x]'}}}"), "agentConfig.additionalUserData",
+		},
+		{
+			"a flag in an Ignition drop-in", pull, linux,
+			kubeadm("{format: ignition, ignition: {containerLinuxConfig: {additionalConfig: 'KUBELET_EXTRA_ARGS=--image-credential-provider-config=/x'}}}"), "an entry in ignition",
+		},
 		{"no ID", "{}", linux, plain, "userAssignedIdentities/<name>"},
 		{"a client ID", "{identityID: 33333333-3333-3333-3333-333333333333}", linux, plain, "userAssignedIdentities/<name>"},
 		{"an ID with no name", "{identityID: " + identities + "}", linux, plain, "userAssignedIdentities/<name>"},

@@ -46,7 +46,7 @@ func (Platform) Parts(c *topology.Cluster, p *topology.Pool) []node.Part {
 	return []node.Part{{
 		Name:         bundleName,
 		Variable:     v1alpha1.ACRPullVariable,
-		Pins:         []string{strings.ToLower(armID(p.Variables.ACRPull.IdentityID))},
+		Pins:         []string{strings.ToLower(v1alpha1.ARMID(p.Variables.ACRPull.IdentityID))},
 		AffectsPulls: true,
 		Build:        func(context.Context, *source.Set) (*node.Bundle, error) { return buildBundle(c, p) },
 	}}

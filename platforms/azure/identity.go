@@ -11,10 +11,7 @@ import (
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
-const (
-	providerIDPrefix = "azure://"
-	identityForm     = "/subscriptions/<uuid>/resourceGroups/<group>/providers/Microsoft.ManagedIdentity/userAssignedIdentities/<name>"
-)
+const identityForm = "/subscriptions/<uuid>/resourceGroups/<group>/providers/Microsoft.ManagedIdentity/userAssignedIdentities/<name>"
 
 var (
 	identitySegments = strings.Split(identityForm, "/")
@@ -23,22 +20,13 @@ var (
 	identitiesField = []string{"userAssignedIdentities"}
 )
 
-// armID returns an ID in the user's spelling, without the prefix that only CAPZ understands.
-func armID(id string) string {
-	id = strings.TrimSpace(id)
-	if n := len(providerIDPrefix); len(id) >= n && strings.EqualFold(id[:n], providerIDPrefix) {
-		return id[n:]
-	}
-	return id
-}
-
 // sameIdentity compares IDs as ARM does.
-func sameIdentity(a, b string) bool { return strings.EqualFold(armID(a), armID(b)) }
+func sameIdentity(a, b string) bool { return strings.EqualFold(v1alpha1.ARMID(a), v1alpha1.ARMID(b)) }
 
 // identityOf returns the variable's ARM ID. The schema has the exact rule; this check of the shape is
 // for callers that reach the hook without Cluster API's webhook.
 func identityOf(pull *v1alpha1.ACRPull) (string, error) {
-	id := armID(pull.IdentityID)
+	id := v1alpha1.ARMID(pull.IdentityID)
 	rest, more := id, true
 	for i, want := range identitySegments {
 		var got string

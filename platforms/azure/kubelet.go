@@ -52,7 +52,7 @@ func layoutOf(os topology.OS) *layout {
 }
 
 // scriptFields are where a template can set a kubelet flag other than through the provider's own field.
-var scriptFields = []string{"files", "bootCommands", "preKubeadmCommands", "postKubeadmCommands", "preRKE2Commands", "postRKE2Commands"}
+var scriptFields = []string{"files", "ignition", "bootCommands", "preKubeadmCommands", "postKubeadmCommands", "preRKE2Commands", "postRKE2Commands"}
 
 func configureKubelet(p *topology.Pool) error {
 	if sign := ownProviders(p); sign != "" {
@@ -85,7 +85,13 @@ func ownProviders(p *topology.Pool) string {
 			return "an entry in " + field + " sets an " + flagPrefix + "* flag"
 		}
 	}
-	if p.Provider == topology.RKE2 && p.Bootstrap.HasFile(rke2ProviderConfig) {
+	switch agent := p.Bootstrap.Get("agentConfig"); {
+	case p.Provider != topology.RKE2:
+	case agent.Get("imageCredentialProviderConfigMap", "name").String() != "":
+		return "it sets agentConfig.imageCredentialProviderConfigMap"
+	case strings.Contains(agent.Get("additionalUserData").String(), flagPrefix):
+		return "agentConfig.additionalUserData sets an " + flagPrefix + "* flag"
+	case p.Bootstrap.HasFile(rke2ProviderConfig):
 		return "it writes " + rke2ProviderConfig
 	}
 	return ""
