@@ -2,8 +2,12 @@ package derive
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
@@ -41,9 +45,16 @@ type Entry struct {
 }
 
 // Build renders the installers and bundles of every pool whose templates exist.
-func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, sources *source.Set) *Result {
-	r := &Result{Entries: map[string]*Entry{}}
+func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, reader client.Reader) *Result {
+	r, sources := &Result{Entries: map[string]*Entry{}}, source.NewSet(reader, c.Namespace)
 	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, platforms.Check(c)))
+
+	var nodeFiles map[*topology.Pool]int
+	if cloud, ok := platforms.For(c).(platform.CloudConfigurer); ok && c.Variables.CloudConfig != nil {
+		var err error
+		nodeFiles, err = cloud.NodeFileSizes(ctx, c, reader)
+		r.fail(err)
+	}
 
 	// A source is checked even if no pool needs it yet, so that it holds creation rather than the first machine.
 	checked := map[*v1alpha1.RegistryAuth]bool{nil: true}
@@ -53,7 +64,7 @@ func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, so
 			r.fail(registry.CheckSources(ctx, v, sources))
 		}
 		if p.OS != "" {
-			r.addPool(ctx, p, storedParts(platforms, c, p), platforms.For(c), sources)
+			r.addPool(ctx, p, storedParts(platforms, c, p), platforms.For(c), sources, nodeFiles[p])
 		}
 	}
 	slices.Sort(r.Notes)
@@ -79,7 +90,7 @@ func storedParts(platforms platform.List, c *topology.Cluster, p *topology.Pool)
 	return []node.Part{part}
 }
 
-func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Part, host platform.Platform, sources *source.Set) {
+func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Part, host platform.Platform, sources *source.Set, nodeFiles int) {
 	entries, size := map[string]*Entry{}, 0
 	for i := range parts {
 		part := &parts[i]
@@ -102,32 +113,45 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 		r.Notes = append(r.Notes, bundle.Notes...)
 	}
 
+	var installer []byte
 	if slices.ContainsFunc(parts, func(part node.Part) bool { return !part.LiveOnly }) {
-		installer := node.PackedInstaller(p)
+		installer = node.PackedInstaller(p)
 		r.Entries[node.InstallerKey(p)] = &Entry{Packed: installer}
-		if err := checkUserData(p, host, size, len(installer)); err != nil {
-			r.fail(err)
+	}
+	if err := checkUserData(p, host, size, len(installer), nodeFiles); err != nil {
+		r.fail(err)
+		// Without an installer the bundles are for running nodes, and holding them back would make no room.
+		if installer != nil {
 			return
 		}
 	}
 	maps.Copy(r.Entries, entries)
 }
 
-func checkUserData(p *topology.Pool, host platform.Platform, bundles, installer int) error {
-	if host == nil {
+func checkUserData(p *topology.Pool, host platform.Platform, bundles, installer, nodeFiles int) error {
+	if host == nil || installer+nodeFiles == 0 {
 		return nil
 	}
 	rest := p.Bootstrap.Size() + workerOverhead
 	if p.Kind == topology.ControlPlane {
 		rest = p.Bootstrap.Size() + controlPlaneOverhead
 	}
-	if total := bundles + installer + rest; total > host.UserDataLimit() {
-		return problem.New(v1alpha1.TooLargeReason,
-			"The bootstrap data of %s would be about %d bytes (bundles %d, installer %d, the rest about %d), but %s allows %d. "+
-				"Give these nodes fewer logins or certificates, or set registryAuth.delivery to Live.",
-			p, total, bundles, installer, rest, host.Name(), host.UserDataLimit())
+	total := bundles + installer + nodeFiles + rest
+	if total <= host.UserDataLimit() {
+		return nil
 	}
-	return nil
+	var shares, fixes []string
+	if installer > 0 {
+		shares = append(shares, fmt.Sprintf("bundles %d, installer %d", bundles, installer))
+		fixes = append(fixes, "Give these nodes fewer logins or certificates, or set registryAuth.delivery to Live.")
+	}
+	if nodeFiles > 0 {
+		shares = append(shares, fmt.Sprintf("cloud.conf and its CA %d", nodeFiles))
+		fixes = append(fixes, "A shorter CA for the cloud makes room, and so does taking these nodes out of cloudConfig.nodeFile.")
+	}
+	return problem.New(v1alpha1.TooLargeReason,
+		"The bootstrap data of %s would be about %d bytes (%s, the rest about %d), but %s allows %d. %s",
+		p, total, strings.Join(shares, ", "), rest, host.Name(), host.UserDataLimit(), strings.Join(fixes, " "))
 }
 
 func (r *Result) fail(err error) {

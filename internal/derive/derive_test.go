@@ -18,7 +18,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
-	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -80,7 +79,7 @@ func (b *bed) build() *Result {
 	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pull"}, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(b.pull)},
 	}).Build()
-	return Build(b.t.Context(), platforms, b.cluster(), source.NewSet(reader, "default"))
+	return Build(b.t.Context(), platforms, b.cluster(), reader)
 }
 
 // derive does what the controller does when nothing refers to an old key.
@@ -139,6 +138,24 @@ func TestARevisionFollowsTheLoginsAndTellsNothingAboutThem(t *testing.T) {
 	b.must(b.derive(day.Add(time.Hour)))
 	if since, _ := ReadRevisions(b.secret.Annotations).OldestLogins(); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
 		t.Errorf("a new password left the revision %s of %s", b.revision(), since)
+	}
+}
+
+func TestOnlyAnotherIdentityVoidsAProof(t *testing.T) {
+	b, plain := newBed(t), fmt.Sprintf(identity, "a")
+	revisionWith := func(variable string) string {
+		b.variables[v1alpha1.ACRPullVariable] = variable
+		b.must(b.derive(day))
+		return b.revision()
+	}
+	first := revisionWith(plain)
+	for _, respelled := range []string{strings.Replace(plain, `"/sub`, `"azure:///sub`, 1), fmt.Sprintf(identity, "a ")} {
+		if revisionWith(respelled) != first {
+			t.Errorf("%s changed the revision", respelled)
+		}
+	}
+	if revisionWith(fmt.Sprintf(identity, "b")) == first {
+		t.Error("another identity kept the revision")
 	}
 }
 

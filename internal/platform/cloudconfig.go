@@ -19,6 +19,9 @@ type CloudConfigurer interface {
 	// CloudConfigFile renders cloud.conf for a person to read, and waits for nothing. It is the file on the
 	// pool's nodes if they get one, and else, or for a nil pool, the one in the workload cluster.
 	CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) ([]byte, error)
+
+	// NodeFileSizes returns the bytes of user data that the config takes in each pool whose nodes get it.
+	NodeFileSizes(ctx context.Context, c *topology.Cluster, reader client.Reader) (map[*topology.Pool]int, error)
 }
 
 // CloudConfig is a cloud's config in each form in which it is delivered.

@@ -131,7 +131,7 @@ func (r *Result) Bundles(ctx context.Context, p *topology.Pool, variable string)
 
 // Derive builds the content of the derived Secret, as the credentials controller would. View must not be nil.
 func (r *Result) Derive(ctx context.Context) *derive.Result {
-	return derive.Build(ctx, r.platforms, r.View, source.NewSet(r.store, r.Cluster.Namespace))
+	return derive.Build(ctx, r.platforms, r.View, r.store)
 }
 
 func (r *Result) warn(message string) {
@@ -169,11 +169,15 @@ func (r *Result) preview(ctx context.Context, name string, pools []*topology.Poo
 	case len(holders) == 0:
 		return node.Preview{}, fmt.Errorf("%s comes from %s, which gives no files to %s", name, variableOf(name), r.namesOf(pools))
 	}
-	// A file that is right but can never be delivered would mislead.
+	r.warnIfTooLarge(ctx)
+	return file, nil
+}
+
+// warnIfTooLarge is there because a file that is right but can never be delivered would mislead.
+func (r *Result) warnIfTooLarge(ctx context.Context) {
 	if p := problem.As(r.Derive(ctx).Err); p != nil && p.Reason == v1alpha1.TooLargeReason {
 		r.warn(p.Message)
 	}
-	return file, nil
 }
 
 func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Preview, err error) {
@@ -184,6 +188,7 @@ func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Pre
 	if file.Content, err = host.CloudConfigFile(ctx, r.View, p, r.store, false); err != nil {
 		return file, err
 	}
+	r.warnIfTooLarge(ctx)
 	file.Masked, err = host.CloudConfigFile(ctx, r.View, p, r.store, true)
 	return file, err
 }

@@ -1,9 +1,12 @@
 package openstack
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/platform"
@@ -70,6 +73,26 @@ func patchNodeFiles(c *topology.Cluster) error {
 		}
 	}
 	return nil
+}
+
+// NodeFileSizes implements platform.CloudConfigurer.
+func (Platform) NodeFileSizes(ctx context.Context, c *topology.Cluster, reader client.Reader) (map[*topology.Pool]int, error) {
+	sizes, config := map[*topology.Pool]int{}, c.Variables.CloudConfig
+	// Until the OpenStackCluster exists, or a template stands for it, there is no identityRef to follow.
+	if !config.NodeFile.Wanted() || !c.Infrastructure.Exists() {
+		return sizes, nil
+	}
+	d, err := derive(ctx, c, reader)
+	if err != nil {
+		return nil, err
+	}
+	_, size := d.nodeFiles()
+	for _, p := range c.Pools {
+		if getsNodeFile(config, p) {
+			sizes[p] = size
+		}
+	}
+	return sizes, nil
 }
 
 // nodeFiles returns the keys to which patchNodeFiles refers, and how much user data a machine needs for them.

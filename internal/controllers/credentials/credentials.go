@@ -18,7 +18,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/controllers"
 	"github.com/capi-latchkey/latchkey/internal/derive"
 	"github.com/capi-latchkey/latchkey/internal/platform"
-	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -68,7 +67,7 @@ func (r *reconciler) derive(ctx context.Context, cluster *clusterv1.Cluster, c *
 			return "", false, err
 		}
 	}
-	result := derive.Build(ctx, r.Platforms, c, source.NewSet(reader, cluster.Namespace))
+	result := derive.Build(ctx, r.Platforms, c, reader)
 	if checker, ok := r.Platforms.For(c).(platform.SourceChecker); ok {
 		result.Err = cmp.Or(result.Err, checker.CheckSources(ctx, c, reader))
 	}
