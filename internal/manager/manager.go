@@ -15,7 +15,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/flags"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capi-latchkey/latchkey/handlers"
@@ -38,7 +37,7 @@ import (
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=get;create;update,namespace=latchkey-system
 // +kubebuilder:rbac:groups="",resources=events,verbs=create;patch,namespace=latchkey-system
 
-// Run serves until the context ends or the Lease is lost.
+// Run serves until the context ends or the Lease is lost. It does not end during an API server outage.
 func Run(ctx context.Context, o *Options) error {
 	if err := setUpLogging(o.logs); err != nil {
 		return err
@@ -61,16 +60,22 @@ func Run(ctx context.Context, o *Options) error {
 		h.Register(hooks.Server),
 		addControllers(ctx, mgr, o),
 		metrics.Registry.Register(controllers.Collector{Reader: mgr.GetClient()}),
-		// Neither probe depends on the API server: a replica that cannot reach it still serves the topology hooks.
-		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("hooks", mgr.GetWebhookServer().StartedChecker()),
 	); err != nil {
 		return err
 	}
 
+	health := &probes{hooksStarted: mgr.GetWebhookServer().StartedChecker()}
+	stopProbes, err := health.serve(ctx, o.healthAddr)
+	if err != nil {
+		return err
+	}
+	defer stopProbes()
+
 	ctrl.Log.Info("Starting Latchkey", "version", version.String())
 	err = mgr.Start(ctx)
 	router.Bypass()
+	health.leaving.Store(true)
+	outlastOutage(ctx, mgr)
 	hooks.drain()
 	return err
 }
@@ -101,7 +106,6 @@ func newManager(o *Options, router *controllers.Router) (ctrl.Manager, *hookServ
 		NewClient:                     router.NewClient,
 		WebhookServer:                 hooks,
 		Metrics:                       *metricsOptions,
-		HealthProbeBindAddress:        o.healthAddr,
 		PprofBindAddress:              o.profilerAddr,
 		LeaderElection:                o.election.enabled,
 		LeaderElectionID:              o.election.id,
