@@ -109,6 +109,17 @@ type File struct {
 	Gzip bool
 }
 
+// secretFile is the part of kubeadm's File that every supported provider spells alike.
+type secretFile struct {
+	Path        string               `json:"path"`
+	Owner       string               `json:"owner"`
+	Permissions string               `json:"permissions,omitempty"`
+	Encoding    bootstrapv1.Encoding `json:"encoding"`
+	ContentFrom struct {
+		Secret bootstrapv1.SecretFileSource `json:"secret"`
+	} `json:"contentFrom"`
+}
+
 // HasFile reports whether the template itself writes a file at that path.
 func (b *Bootstrap) HasFile(name string) bool {
 	name = comparablePath(name)
@@ -131,18 +142,13 @@ func (b *Bootstrap) AddFiles(files ...File) error {
 	for _, file := range b.Get(b.dialect.files...).Items() {
 		taken = append(taken, comparablePath(file.Get("path").String()))
 	}
+	b.edits = slices.Grow(b.edits, len(files)+1)
 	for _, f := range files {
 		if slices.Contains(taken, comparablePath(f.Path)) {
 			return fmt.Errorf("%s already writes %s, which Latchkey would overwrite. Remove that file from the template or from the patch that adds it", b.Object, f.Path)
 		}
-		// Every supported provider spells these fields as kubeadm v1beta2 does.
-		file := bootstrapv1.File{
-			Path:        f.Path,
-			Owner:       "root:root",
-			Permissions: f.Permissions,
-			Encoding:    bootstrapv1.Base64,
-			ContentFrom: bootstrapv1.FileSource{Secret: bootstrapv1.SecretFileSource{Name: f.Secret, Key: f.Key}},
-		}
+		file := secretFile{Path: f.Path, Owner: "root:root", Permissions: f.Permissions, Encoding: bootstrapv1.Base64}
+		file.ContentFrom.Secret = bootstrapv1.SecretFileSource{Name: f.Secret, Key: f.Key}
 		if f.Gzip {
 			file.Encoding = bootstrapv1.GzipBase64
 		}

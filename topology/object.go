@@ -3,6 +3,7 @@ package topology
 import (
 	"strings"
 
+	"github.com/tidwall/gjson"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -13,8 +14,7 @@ import (
 type Object struct {
 	APIVersion, Kind string
 
-	root     Value
-	metadata Value
+	root, metadata, spec Value
 	// fields indexes the top of the spec, so that a read does not scan the files before it again.
 	fields []field
 	edits  []edit
@@ -27,14 +27,23 @@ type field struct {
 
 // NewObject reads an object from its JSON.
 func NewObject(raw []byte) *Object {
-	root := valueOf(raw)
-	o := &Object{
-		APIVersion: root.Get("apiVersion").String(),
-		Kind:       root.Get("kind").String(),
-		metadata:   root.Get("metadata"),
-		root:       root,
+	o := &Object{root: valueOf(raw), fields: make([]field, 0, 8)}
+	o.root.eachField(func(name string, value Value) {
+		switch name {
+		case "apiVersion":
+			o.APIVersion = value.String()
+		case "kind":
+			o.Kind = value.String()
+		case "metadata":
+			o.metadata = value
+		case "spec":
+			o.spec = value
+		}
+	})
+	if o.isTemplate() {
+		o.spec = Value{gjson.Get(o.spec.raw, "template.spec").Raw}
 	}
-	o.Spec().eachField(func(name string, value Value) { o.fields = append(o.fields, field{name, value}) })
+	o.spec.eachField(func(name string, value Value) { o.fields = append(o.fields, field{name, value}) })
 	return o
 }
 
@@ -56,12 +65,7 @@ func (o *Object) String() string {
 }
 
 // Spec returns the whole spec.
-func (o *Object) Spec() Value {
-	if o.isTemplate() {
-		return Value{o.root.json.Get("spec.template.spec")}
-	}
-	return o.root.Get("spec")
-}
+func (o *Object) Spec() Value { return o.spec }
 
 // Get returns a field of the spec as it was received: it does not show edits.
 func (o *Object) Get(path ...string) Value {
@@ -86,13 +90,13 @@ func (o *Object) Mentions(text string) (found bool) {
 }
 
 // Size is the length of the spec as JSON.
-func (o *Object) Size() int { return len(o.Spec().json.Raw) }
+func (o *Object) Size() int { return len(o.spec.raw) }
 
 func (o *Object) isTemplate() bool { return strings.HasSuffix(o.Kind, "Template") }
 
 // osAnnotations looks in both places where a template can carry annotations.
 func (o *Object) osAnnotations() []string {
-	if !strings.Contains(o.root.json.Raw, v1alpha1.OSAnnotation) {
+	if !strings.Contains(o.root.raw, v1alpha1.OSAnnotation) {
 		return nil
 	}
 	var values []string

@@ -36,55 +36,75 @@ func (o *Object) Append(path []string, value any, mark string) {
 	o.edits = append(o.edits, edit{path: path, appended: true, value: value, mark: mark})
 }
 
-// patch returns the edits as a JSON patch, or nil if there are none. It only ever adds, so whatever
-// else the template holds stays as it is.
-func (o *Object) patch() ([]byte, error) {
+// patchWriter turns edits into JSON patches. One serves a whole request, which may have hundreds of objects.
+type patchWriter struct {
+	operations []operation
+	ensured    []string
+	pointer    []byte
+}
+
+var (
+	emptyObject any = struct{}{}
+	emptyList   any = [0]struct{}{}
+
+	stampPointer = "/metadata/annotations/" + pointerEscaper.Replace(v1alpha1.PatchedAnnotation)
+)
+
+// write returns the object's edits as a JSON patch, or nil if there are none. It only ever adds, so
+// whatever else the template holds stays as it is.
+func (w *patchWriter) write(o *Object) ([]byte, error) {
 	if len(o.edits) == 0 {
 		return nil, nil
 	}
-	var (
-		operations = make([]operation, 0, len(o.edits)+2)
-		ensured    []string
-	)
-	add := func(pointer string, value any) { operations = append(operations, operation{"add", pointer, value}) }
-	ensure := func(pointer string, current Value, empty json.RawMessage) {
-		if !current.Exists() && !slices.Contains(ensured, pointer) {
-			ensured = append(ensured, pointer)
-			add(pointer, empty)
-		}
-	}
-
+	w.operations, w.ensured = w.operations[:0], w.ensured[:0]
 	if len(o.fields) == 0 {
-		pointer, current := "", o.root
+		w.pointer = w.pointer[:0]
+		current := o.root
 		for _, step := range []string{"spec", "template", "spec"} {
-			pointer, current = pointer+"/"+step, current.Get(step)
-			ensure(pointer, current, json.RawMessage("{}"))
+			current = current.Get(step)
+			w.descend(step)
+			w.ensure(current, emptyObject)
 		}
 	}
-	for _, e := range o.edits {
-		pointer := "/spec/template/spec"
-		var current Value
-		for i, step := range e.path {
-			pointer += "/" + pointerEscaper.Replace(step)
-			if i == 0 {
-				current = o.Get(step)
-			} else {
-				current = current.Get(step)
-			}
-			switch {
-			case i < len(e.path)-1:
-				ensure(pointer, current, json.RawMessage("{}"))
-			case e.appended:
-				ensure(pointer, current, json.RawMessage("[]"))
-				add(pointer+"/-", e.value)
-			default:
-				add(pointer, e.value)
-			}
-		}
+	for i := range o.edits {
+		w.writeEdit(o, &o.edits[i])
 	}
 
-	ensure("/metadata", o.metadata, json.RawMessage("{}"))
-	ensure("/metadata/annotations", o.metadata.Get("annotations"), json.RawMessage("{}"))
-	add("/metadata/annotations/"+pointerEscaper.Replace(v1alpha1.PatchedAnnotation), stamp(o.edits))
-	return json.Marshal(operations)
+	w.pointer = append(w.pointer[:0], "/metadata"...)
+	w.ensure(o.metadata, emptyObject)
+	w.descend("annotations")
+	w.ensure(o.metadata.Get("annotations"), emptyObject)
+	w.operations = append(w.operations, operation{"add", stampPointer, stamp(o.edits)})
+	return json.Marshal(w.operations)
+}
+
+func (w *patchWriter) writeEdit(o *Object, e *edit) {
+	w.pointer = append(w.pointer[:0], "/spec/template/spec"...)
+	current := o.Get(e.path[0])
+	w.descend(e.path[0])
+	for _, step := range e.path[1:] {
+		w.ensure(current, emptyObject)
+		current = current.Get(step)
+		w.descend(step)
+	}
+	if e.appended {
+		w.ensure(current, emptyList)
+		w.descend("-")
+	}
+	w.operations = append(w.operations, operation{"add", string(w.pointer), e.value})
+}
+
+func (w *patchWriter) descend(step string) {
+	w.pointer = append(append(w.pointer, '/'), pointerEscaper.Replace(step)...)
+}
+
+// ensure adds the field at the pointer, once, if it is absent.
+func (w *patchWriter) ensure(current Value, empty any) {
+	if current.Exists() {
+		return
+	}
+	if pointer := string(w.pointer); !slices.Contains(w.ensured, pointer) {
+		w.ensured = append(w.ensured, pointer)
+		w.operations = append(w.operations, operation{"add", pointer, empty})
+	}
 }

@@ -144,9 +144,12 @@ func (h *holder) addTo(c *Cluster, inspect Inspector) error {
 
 // Patches returns the edits that were made to the request's templates.
 func (r *Request) Patches() ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
-	var patches []runtimehooksv1.GeneratePatchesResponseItem
+	var (
+		patches []runtimehooksv1.GeneratePatchesResponseItem
+		writer  patchWriter
+	)
 	for i, o := range r.objects {
-		patch, err := o.patch()
+		patch, err := writer.write(o)
 		if err != nil {
 			return nil, fmt.Errorf("encoding the patch for %s: %w", o, err)
 		}

@@ -16,13 +16,18 @@ import (
 // The stamp tells it. It lives in the template's own annotations, which survive a patch that replaces
 // the spec and whose change replaces no machine.
 func stamp(edits []edit) string {
-	var words []string
+	words := make([]byte, 0, 512)
 	for _, e := range edits {
-		if e.mark != "" {
-			words = append(words, strings.Join(e.path, "/")+"="+checksum(e.mark))
+		if e.mark == "" {
+			continue
 		}
+		separator := byte(' ')
+		for _, step := range e.path {
+			words, separator = append(append(words, separator), step...), '/'
+		}
+		words = append(append(words, '='), checksum(e.mark)...)
 	}
-	return strings.Join(words, " ")
+	return strings.TrimPrefix(string(words), " ")
 }
 
 func checksum(mark string) string {

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -10,35 +11,35 @@ import (
 //
 // Decoding whole templates would dominate the time of a hook, and a typed round trip would drop the
 // fields of newer providers.
-type Value struct{ json gjson.Result }
+type Value struct{ raw string }
 
-func valueOf(raw []byte) Value { return Value{gjson.ParseBytes(raw)} }
+func valueOf(raw []byte) Value { return Value{gjson.ParseBytes(raw).Raw} }
 
 // Get follows field names and list indexes.
 func (v Value) Get(path ...string) Value {
 	for _, step := range path {
-		if v.json.Type != gjson.JSON {
+		if !v.isObject() && !v.isList() {
 			return Value{}
 		}
-		v.json = v.json.Get(gjson.Escape(step))
+		v.raw = gjson.Get(v.raw, gjson.Escape(step)).Raw
 	}
 	return v
 }
 
 // Exists reports whether the field is there and is not null.
-func (v Value) Exists() bool { return v.json.Type != gjson.Null }
+func (v Value) Exists() bool { return v.raw != "" && v.raw != "null" }
 
 // String returns a scalar as text, and "" for a field that is absent.
-func (v Value) String() string { return v.json.String() }
+func (v Value) String() string { return gjson.Parse(v.raw).String() }
 
 // Items returns the elements of a list.
 func (v Value) Items() []Value {
-	if !v.json.IsArray() {
+	if !v.isList() {
 		return nil
 	}
 	var items []Value
-	v.json.ForEach(func(_, item gjson.Result) bool {
-		items = append(items, Value{item})
+	gjson.Parse(v.raw).ForEach(func(_, item gjson.Result) bool {
+		items = append(items, Value{item.Raw})
 		return true
 	})
 	return items
@@ -49,28 +50,32 @@ func (v Value) Decode(into any) error {
 	if !v.Exists() {
 		return nil
 	}
-	return json.Unmarshal([]byte(v.json.Raw), into)
+	return json.Unmarshal([]byte(v.raw), into)
 }
 
-func (v Value) isFalse() bool { return v.json.Type == gjson.False }
+func (v Value) isFalse() bool  { return v.raw == "false" }
+func (v Value) isObject() bool { return strings.HasPrefix(v.raw, "{") }
+func (v Value) isList() bool   { return strings.HasPrefix(v.raw, "[") }
 
 func (v Value) eachField(visit func(name string, value Value)) {
-	if !v.json.IsObject() {
+	if !v.isObject() {
 		return
 	}
-	v.json.ForEach(func(name, value gjson.Result) bool {
-		visit(name.Str, Value{value})
+	gjson.Parse(v.raw).ForEach(func(name, value gjson.Result) bool {
+		visit(name.Str, Value{value.Raw})
 		return true
 	})
 }
 
-func (v Value) eachString(visit func(string)) {
-	switch v.json.Type {
+func (v Value) eachString(visit func(string)) { eachString(gjson.Parse(v.raw), visit) }
+
+func eachString(value gjson.Result, visit func(string)) {
+	switch value.Type {
 	case gjson.String:
-		visit(v.json.Str)
+		visit(value.Str)
 	case gjson.JSON:
-		v.json.ForEach(func(_, child gjson.Result) bool {
-			Value{child}.eachString(visit)
+		value.ForEach(func(_, child gjson.Result) bool {
+			eachString(child, visit)
 			return true
 		})
 	}

@@ -52,10 +52,10 @@ func check(platforms platform.List, c *topology.Cluster) error {
 	if err := platforms.Check(c); err != nil {
 		return err
 	}
+	if err := registry.Check(c, c.Pools...); err != nil {
+		return err
+	}
 	for _, p := range c.Pools {
-		if err := registry.Check(c, p); err != nil {
-			return err
-		}
 		if err := winruntime.Check(c, p); err != nil {
 			return err
 		}

@@ -19,23 +19,34 @@ var windowsLoginsSince = []semver.Version{
 	{Major: 1, Minor: 32, Patch: 2},
 }
 
-// Check refuses a registryAuth that cannot work on the pool. It reads no source, so topology hooks may call it.
-func Check(c *topology.Cluster, p *topology.Pool) error {
-	v := p.Variables.RegistryAuth
-	if v == nil || !p.In(v.Nodes) {
-		return nil
-	}
-	if p.Bootstrap != nil {
-		if err := p.CheckBootstrap(v1alpha1.RegistryAuthVariable); err != nil {
-			return err
+// Check refuses a registryAuth that cannot work on one of the pools. It reads no source, so topology hooks may call it.
+func Check(c *topology.Cluster, pools ...*topology.Pool) error {
+	// Pools without an override share the Cluster's value, and parsing it is slow.
+	var (
+		parsed *v1alpha1.RegistryAuth
+		s      settings
+	)
+	for _, p := range pools {
+		v := p.Variables.RegistryAuth
+		if v == nil || !p.In(v.Nodes) {
+			continue
 		}
-	}
-	s, err := parseSettings(v)
-	if err == nil && p.Provider == topology.RKE2 {
-		err = checkRKE2(c, p, &s)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", p, err)
+		if p.Bootstrap != nil {
+			if err := p.CheckBootstrap(v1alpha1.RegistryAuthVariable); err != nil {
+				return err
+			}
+		}
+		var err error
+		if v != parsed {
+			parsed = v
+			s, err = parseSettings(v)
+		}
+		if err == nil && p.Provider == topology.RKE2 {
+			err = checkRKE2(c, p, &s)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", p, err)
+		}
 	}
 	return nil
 }

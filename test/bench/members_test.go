@@ -101,6 +101,7 @@ func (f *fleet) prepare(ctx context.Context, m member) error {
 		if err != nil {
 			return err
 		}
+		dropEmpty(bootstrap.Object)
 		objects = append(objects, bootstrap, copyFor(m, p.Machine))
 		if p.Kind != topology.ControlPlane {
 			objects = append(objects, f.deployment(m, p))
@@ -245,4 +246,15 @@ func withProviderDefaults(cluster *unstructured.Unstructured) *unstructured.Unst
 		}
 	}
 	return cluster
+}
+
+// dropEmpty removes the empty objects that a conversion leaves behind, and that v1beta2's schemas refuse.
+func dropEmpty(fields map[string]any) {
+	for name, value := range fields {
+		if child, ok := value.(map[string]any); ok {
+			if dropEmpty(child); len(child) == 0 {
+				delete(fields, name)
+			}
+		}
+	}
 }
