@@ -30,11 +30,8 @@ func hold(resp runtimehooksv1.RetryResponseObject, seconds int32, message string
 // own copy has no status and is not trusted. An error's text is fit to be the message of a hold.
 func (h *Handlers) readCluster(ctx context.Context, requested *clusterv1.Cluster) (*clusterv1.Cluster, error) {
 	key := client.ObjectKeyFromObject(requested)
-	unseen := func() error {
-		return fmt.Errorf("this Latchkey cannot see Cluster %s. Check that its --namespace flag and its ExtensionConfig's namespaceSelector agree", key)
-	}
-	if key.Name == "" || key.Namespace == "" || len(h.options.Namespaces) > 0 && !slices.Contains(h.options.Namespaces, key.Namespace) {
-		return nil, unseen()
+	if key.Name == "" || key.Namespace == "" || !h.serves(key.Namespace) {
+		return nil, unseen(key.Namespace, key.Name)
 	}
 	current := func(c *clusterv1.Cluster) bool {
 		return (requested.UID == "" || c.UID == requested.UID) && c.Generation >= requested.Generation
@@ -48,11 +45,19 @@ func (h *Handlers) readCluster(ctx context.Context, requested *clusterv1.Cluster
 	}
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err), err == nil && !current(cluster):
-		return nil, unseen()
+		return nil, unseen(key.Namespace, key.Name)
 	case err != nil:
 		return nil, unreadable(ctx, err)
 	}
 	return cluster, nil
+}
+
+func (h *Handlers) serves(namespace string) bool {
+	return len(h.options.Namespaces) == 0 || slices.Contains(h.options.Namespaces, namespace)
+}
+
+func unseen(namespace, name string) error {
+	return fmt.Errorf("this Latchkey cannot see Cluster %s/%s. Check that its --namespace flag and its ExtensionConfig's namespaceSelector agree", namespace, name)
 }
 
 // unreadable logs the cause and returns a text that stays the same from call to call.

@@ -55,7 +55,10 @@ spec:
         - {name: metrics, containerPort: 8443}
         readinessProbe:
           httpGet: {path: /readyz, port: health}
-          periodSeconds: 5
+          # A replica that has lost its Lease must be out of the Service within --shutdown-delay.
+          periodSeconds: 2
+          timeoutSeconds: 2
+          failureThreshold: 2
         livenessProbe:
           httpGet: {path: /healthz, port: health}
           initialDelaySeconds: 10

@@ -40,7 +40,7 @@ func ConnectWorkloads(ctx context.Context, mgr ctrl.Manager, qps float32, burst 
 		return nil, err
 	}
 	return clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
-		SecretClient:  mgr.GetAPIReader(),
+		SecretClient:  kubeconfigReader{mgr.GetAPIReader()},
 		ClusterFilter: func(cluster *clusterv1.Cluster) bool { return NeedsWorkload(ctx, mgr.GetClient(), cluster) },
 		Cache: clustercache.CacheOptions{
 			DefaultTransform: trimWorkload,

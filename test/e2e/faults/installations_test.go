@@ -75,7 +75,7 @@ func TestEachInstallationServesItsOwnNamespacesAndPassesNoOther(t *testing.T) {
 	}
 	for hook, request := range requests {
 		if got, err := call(ctx, s.HookClient(), first.HookURL()+hook, request); err != nil || got.passed() || !strings.Contains(got.Message, "cannot see Cluster") {
-			t.Errorf("%s of the wrong installation: got %.200v and the error %v", hook, got, err)
+			t.Errorf("%s of the wrong installation: got %+v and the error %v", hook, got, err)
 		}
 	}
 }
