@@ -25,6 +25,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/controllers/earlywarning"
 	"github.com/capi-latchkey/latchkey/internal/controllers/live"
 	"github.com/capi-latchkey/latchkey/internal/controllers/proof"
+	"github.com/capi-latchkey/latchkey/internal/heap"
 	"github.com/capi-latchkey/latchkey/internal/netguard"
 	"github.com/capi-latchkey/latchkey/internal/version"
 )
@@ -44,6 +45,7 @@ func Run(ctx context.Context, o *Options) error {
 	}
 	defer klog.Flush()
 	ctx = ctrl.LoggerInto(ctx, ctrl.Log)
+	go heap.Pace(ctx)
 	// clusterctl passes an empty --namespace to mean all.
 	o.namespaces = slices.DeleteFunc(o.namespaces, func(namespace string) bool { return namespace == "" })
 
