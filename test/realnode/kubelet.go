@@ -103,12 +103,10 @@ func (n *Node) waitFor(what string, check func(context.Context) (bool, error)) {
 	n.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(250 * time.Millisecond) {
 		done, err := check(n.t.Context())
-		switch {
-		case done:
+		if done {
 			return
-		case n.MainPID("kubelet") == 0:
-			n.t.Fatalf("node %s: the kubelet exited while waiting for %s", n.Name, what)
-		case time.Now().After(deadline):
+		}
+		if time.Now().After(deadline) {
 			n.t.Fatalf("node %s: gave up waiting for %s: %v", n.Name, what, err)
 		}
 	}

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// unit is what a node image's systemd units say about a service, except that none restarts by itself:
-// a test should notice a crash.
+// unit is what a node image's systemd units say about a service.
 type unit struct {
 	command []string
-	// notifies makes a start wait until the service says that it is ready.
+	// notifies makes a start wait until the service says that it is ready. Other services are started
+	// again when they exit, as the kubelet does if it comes up while containerd restarts.
 	notifies bool
 }
 
@@ -105,6 +105,7 @@ func (s *supervisor) job(verb, name string) (Result, error) {
 		return Result{Stdout: "active\n"}, nil
 	case "stop":
 		s.stop(p)
+		delete(s.services, name)
 		return Result{}, nil
 	case "restart":
 		s.stop(p)
@@ -139,7 +140,9 @@ func (s *supervisor) start(name string) error {
 	}
 	defer func() { _ = log.Close() }()
 	if !units[name].notifies {
-		s.services[name], err = s.spawn(units[name].command, log, log)
+		if s.services[name], err = s.spawn(units[name].command, log, log); err == nil {
+			go s.revive(name, s.services[name])
+		}
 		return err
 	}
 
@@ -162,6 +165,20 @@ func (s *supervisor) start(name string) error {
 	case <-time.After(patience):
 		s.stop(p)
 		return fmt.Errorf("job for %s.service failed because a timeout was exceeded", name)
+	}
+}
+
+// revive starts a service again after its process exits, unless a job has stopped or replaced it.
+func (s *supervisor) revive(name string, p *process) {
+	<-p.done
+	time.Sleep(time.Second)
+	s.jobs.Lock()
+	defer s.jobs.Unlock()
+	if s.services[name] != p {
+		return
+	}
+	if err := s.start(name); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	}
 }
 
