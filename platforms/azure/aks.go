@@ -97,7 +97,7 @@ func checkAKSVariables(c *topology.Cluster) error {
 		}
 		switch v := &p.Variables; {
 		case !allManaged:
-		case v.RegistryAuth != nil && v.RegistryAuth.Delivery.AtBootstrap():
+		case v.RegistryAuth != nil:
 			return p.CheckBootstrap(v1alpha1.RegistryAuthVariable)
 		case v.WindowsRuntime != nil:
 			return p.CheckBootstrap(v1alpha1.WindowsRuntimeVariable)
@@ -112,7 +112,7 @@ func checkAKSVariables(c *topology.Cluster) error {
 func checkAKSWithoutPools(v *v1alpha1.Variables) error {
 	var setting string
 	switch {
-	case v.RegistryAuth != nil && v.RegistryAuth.Delivery.AtBootstrap():
+	case v.RegistryAuth != nil:
 		setting = v1alpha1.RegistryAuthVariable
 	case v.WindowsRuntime != nil:
 		setting = v1alpha1.WindowsRuntimeVariable

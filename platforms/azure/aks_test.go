@@ -99,6 +99,7 @@ func TestWhatCannotReachAKSNodesIsRefused(t *testing.T) {
 		{"an identity for one pool only", nil, acrPull(pull), oneIdentity},
 		{"a provider to download", acrPull("{identityID: " + pullID + ", credentialProvider: {}}"), nil, "acrPull.credentialProvider cannot reach"},
 		{"logins in bootstrap data", map[string]string{"registryAuth": "{nodes: Windows}"}, nil, "registryAuth cannot reach"},
+		{"logins by live delivery", map[string]string{"registryAuth": "{delivery: Live}"}, nil, "registryAuth cannot reach"},
 		{"containerd's setup", nil, map[string]string{"windowsRuntime": "{}"}, "windowsRuntime cannot reach"},
 		{"Calico", map[string]string{"windowsCalico": "{}"}, nil, "windowsCalico cannot reach"},
 	} {
@@ -133,7 +134,7 @@ func TestWhatCannotReachAKSNodesIsRefusedWhereTheTopologyListsNoPool(t *testing.
 }
 
 func TestWhatCanReachAKSNodesNeedsNoPatch(t *testing.T) {
-	c := aksCluster(managed(""), map[string]string{"registryAuth": "{delivery: Live}", "pullCheck": "{}"}, nil)
+	c := aksCluster(managed(""), map[string]string{"pullCheck": "{}"}, nil)
 	if got := c.patched(t); len(got) > 0 {
 		t.Errorf("patched %v", got)
 	}
