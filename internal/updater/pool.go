@@ -173,9 +173,10 @@ func runOnWindows(pod *corev1.PodSpec, image string) {
 	}}
 	c := &pod.Containers[0]
 	c.Image = image
+	// containerd's shim replaces the variable as text and hands the line to cmd.exe, so it can hold no PowerShell code.
 	c.Command = []string{
-		"powershell.exe", "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-Command",
-		"& ($env:CONTAINER_SANDBOX_MOUNT_POINT + '/latchkey/updater.ps1')",
+		"powershell.exe", "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File",
+		"%CONTAINER_SANDBOX_MOUNT_POINT%/latchkey/updater.ps1",
 	}
 	c.VolumeMounts = []corev1.VolumeMount{{Name: volumeName, MountPath: "/latchkey", ReadOnly: true}}
 }

@@ -3,8 +3,8 @@
 package updater
 
 import (
+	"crypto/tls"
 	"encoding/json"
-	"encoding/pem"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -15,7 +15,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
 
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -29,7 +31,7 @@ case $(cat "$bundle") in
 *refuse*) printf 'latchkey: error: "C:\\x" \303\251\n'; exit 1 ;;
 *restart*) [ "$2" = --restart-containerd ] || pending=', restart pending' ;;
 esac
-cp "$bundle" "$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
+cp -f "$bundle" "$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
 echo "latchkey: done$pending"`,
 	topology.Windows: `param([switch]$Live, [switch]$RestartContainerd, $Bundle)
 if (!$Live) { exit 9 }
@@ -43,6 +45,7 @@ if ($text -match 'restart' -and !$RestartContainerd) { 'latchkey: done, restart 
 // wmi stands in for the one call that only Windows has, and checks the command line that it is given.
 const wmi = `function Invoke-CimMethod($ClassName, $MethodName, $Arguments) {
 	if ($Arguments.CommandLine -notmatch '^cmd.exe /s /c "(.*)"$') { throw 'not a command for cmd.exe' }
+	if (find "$env:USERPROFILE/latchkey" -type f '!' -perm -200) { throw 'Windows cannot delete a read-only file' }
 	$Matches[1] | sh
 	@{ ReturnValue = 0; ProcessId = [int]::MaxValue }
 }
@@ -55,15 +58,30 @@ type pod struct {
 	reports      chan Report
 }
 
-func startPod(t *testing.T, system topology.OS) *pod {
+// serveAs starts a loopback server whose certificate has that host, and returns its CAs.
+func serveAs(t *testing.T, host string, handler http.HandlerFunc) (*httptest.Server, []byte) {
+	t.Helper()
+	chain, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return server, chain
+}
+
+func startPod(t *testing.T, system topology.OS, certified string) *pod {
 	t.Helper()
 	programs.Path(t, "curl")
 	root := t.TempDir()
 	p := &pod{t: t, volume: t.TempDir(), held: root + "/etc/latchkey/registry.bundle", reports: make(chan Report, 16)}
-	server := httptest.NewTLSServer(http.HandlerFunc(p.receive))
-	t.Cleanup(server.Close)
-
-	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	server, ca := serveAs(t, certified, p.receive)
 	for name, content := range SecretData(system, Server{URL: server.URL, CA: ca}, &node.Bundle{}) {
 		if strings.HasPrefix(name, "install.") {
 			content = []byte(standIns[system])
@@ -101,7 +119,7 @@ func (p *pod) receive(_ http.ResponseWriter, req *http.Request) {
 func (p *pod) write(name, content string) {
 	p.t.Helper()
 	path := filepath.Join(p.volume, name)
-	if err := os.WriteFile(path+".new", []byte(content), 0o600); err != nil {
+	if err := os.WriteFile(path+".new", []byte(content), 0o400); err != nil {
 		p.t.Fatal(err)
 	}
 	if err := os.Rename(path+".new", path); err != nil {
@@ -129,7 +147,7 @@ func TestTheScriptsInstallWhatIsAssignedAndReport(t *testing.T) {
 	for _, system := range []topology.OS{topology.Linux, topology.Windows} {
 		t.Run(string(system), func(t *testing.T) {
 			t.Parallel()
-			p := startPod(t, system)
+			p := startPod(t, system, "127.0.0.1")
 			for _, step := range steps {
 				// The annotation can arrive before the Secret.
 				p.write("assignment", step.assignment.String())
@@ -146,5 +164,45 @@ func TestTheScriptsInstallWhatIsAssignedAndReport(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// A certificate without the address stands for a curl that cannot read addresses in one.
+func TestWindowsReportsToAServerThatItCanVerifyOnlyByName(t *testing.T) {
+	t.Parallel()
+	p, assignment := startPod(t, topology.Windows, "kubernetes.default.svc"), Assignment{"r1", Back, false, "1"}
+	p.write("assignment", assignment.String())
+	select {
+	case got := <-p.reports:
+		if got.Assignment != assignment || got.Result != Done {
+			t.Errorf("got %+v", got)
+		}
+	case <-time.After(3 * time.Minute):
+		t.Fatal("no report")
+	}
+}
+
+func TestTheWindowsCommandStillRunsTheScriptAfterTheShimHasRewrittenIt(t *testing.T) {
+	t.Parallel()
+	p := &topology.Pool{OS: topology.Windows, Variables: v1alpha1.Variables{RegistryAuth: &v1alpha1.RegistryAuth{}}}
+	c, rootfs := DaemonSet(p).Spec.Template.Spec.Containers[0], t.TempDir()
+	volume := &pod{t: t, volume: rootfs + c.VolumeMounts[0].MountPath}
+	if err := os.Mkdir(volume.volume, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	volume.write("updater.ps1", "$PSScriptRoot")
+
+	// hcsshim replaces both spellings as text, and cmd.exe then reads the line.
+	shim := strings.NewReplacer("%CONTAINER_SANDBOX_MOUNT_POINT%", rootfs, "$env:CONTAINER_SANDBOX_MOUNT_POINT", rootfs)
+	cmd := exec.CommandContext(t.Context(), programs.Path(t, "pwsh"))
+	for _, word := range c.Command[1:] {
+		if strings.ContainsAny(word, `&|<>^"`) {
+			t.Errorf("cmd.exe may act on %q", word)
+		}
+		cmd.Args = append(cmd.Args, shim.Replace(word))
+	}
+	cmd.Env = append(os.Environ(), "HOME="+rootfs, "POWERSHELL_TELEMETRY_OPTOUT=1", "COMPlus_EnableDiagnostics=0")
+	if out, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(out)) != volume.volume {
+		t.Errorf("got %q (%v), want %s", out, err, volume.volume)
 	}
 }

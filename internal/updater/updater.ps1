@@ -34,8 +34,9 @@ function Invoke-Installer($Bundle, $Restart) {
 
     # A restart of containerd may end this container, and the installer must live to start the kubelet
     # again. So it runs outside, where the pod's volume cannot be seen.
-    [IO.File]::Copy("$volume/install.ps1", "$state/install.ps1", $true)
-    [IO.File]::Copy($Bundle, "$state/next.bundle", $true)
+    # The volume's files are read-only, and Windows would neither delete nor overwrite a true copy of one.
+    [IO.File]::WriteAllBytes("$state/install.ps1", [IO.File]::ReadAllBytes("$volume/install.ps1"))
+    [IO.File]::WriteAllBytes("$state/next.bundle", [IO.File]::ReadAllBytes($Bundle))
     $command = "cmd.exe /s /c `"`"$shell`" $options `"$state/install.ps1`" -Live -RestartContainerd `"$state/next.bundle`" > `"$state/output`"`""
     $started = Invoke-CimMethod -ClassName Win32_Process -MethodName Create -Arguments @{ CommandLine = $command }
     if ($started.ReturnValue -ne 0) { throw "the installer could not be started (Win32_Process.Create returned $($started.ReturnValue))" }
@@ -80,11 +81,15 @@ function Send-Report($Report) {
     $config = "`nheader = `"Authorization: Bearer $(Read-Text "$volume/token")`"`ndata-binary = `"$body`"`n"
     $servers = @(Read-Text "$volume/server")
     if ($env:KUBERNETES_SERVICE_HOST) { $servers += "https://${env:KUBERNETES_SERVICE_HOST}:$env:KUBERNETES_SERVICE_PORT" }
-    foreach ($server in $servers) {
-        $arguments = '-q -fsSg -K - --noproxy "*" --ssl-no-revoke --connect-timeout 5 --max-time 20 -X PATCH ' +
-        "--cacert `"$volume/ca.crt`" -H `"Content-Type: application/merge-patch+json`" " +
-        "`"$server/api/v1/namespaces/latchkey-updater/configmaps/reports`""
-        if ($server -and (Invoke-Program 'curl' $arguments $config).Code -eq 0) { return $true }
+    foreach ($server in $servers -ne '') {
+        # Before 8.11, Windows' curl cannot match an IP address to a certificate. Every API server's has this name too.
+        $uri = [uri]$server
+        foreach ($target in "`"$server", "--connect-to ::$($uri.Host):$($uri.Port) `"https://kubernetes.default.svc") {
+            $arguments = '-q -fsSg -K - --noproxy "*" --ssl-no-revoke --connect-timeout 5 --max-time 20 -X PATCH ' +
+            "--cacert `"$volume/ca.crt`" -H `"Content-Type: application/merge-patch+json`" " +
+            "$target/api/v1/namespaces/latchkey-updater/configmaps/reports`""
+            if ((Invoke-Program 'curl' $arguments $config).Code -eq 0) { return $true }
+        }
     }
     $false
 }
