@@ -49,6 +49,8 @@ func (s *supervisor) systemctl(args []string) (Result, error) {
 	quiet := flags.BoolP("quiet", "q", false, "")
 	properties := flags.StringSliceP("property", "p", nil, "")
 	valueOnly := flags.Bool("value", false, "")
+	// No unit here requires another, so every mode does the same.
+	flags.String("job-mode", "", "")
 	if err := flags.Parse(args[1:]); err != nil {
 		return Result{}, err
 	}

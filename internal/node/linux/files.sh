@@ -119,10 +119,16 @@ place() {
 	put "$work/content" "$2" "$3"
 }
 
+# Until RKE2 restarts, the hosts.toml that it wrote names the old CAs, and containerd fails a pull if one is gone.
+is_named_by_rke2() {
+	[ -z "${may_restart?}" ] && grep -rqsF "\"${1#"$root"}\"" "$root/var/lib/rancher/rke2/agent/etc/containerd/certs.d"
+}
+
 remove_unwanted() {
 	for marker in "$placed"/*.path; do
 		if [ ! -e "$marker" ] || grep -qxF "$marker" "$work/wanted"; then continue; fi
 		read -r kind path <"$marker"
+		if is_named_by_rke2 "$path"; then continue; fi
 		[ "$kind" != rke2-file ] || track_rke2 "$path"
 		if exists "$marker.original"; then
 			put "$marker.original" "$path"

@@ -117,6 +117,35 @@ func TestARealContainerdWhoseCRIPluginFailsIsPutBack(t *testing.T) {
 	})
 }
 
+// The published Flatcar classes give kubeadm.service, which runs the installer, Requires=containerd.service.
+func TestARestartSparesTheUnitThatRunsTheInstaller(t *testing.T) {
+	t.Parallel()
+	s := newPlainNode(t)
+	s.setState("required-by-caller", "")
+	s.install(oneLogin("").bundle(t))
+	s.equal("restarts", []string{"containerd"}, s.restarts())
+}
+
+func TestACAStaysUntilRKE2HasStoppedNamingIt(t *testing.T) {
+	t.Parallel()
+	const (
+		ca    = "/etc/rancher/rke2/latchkey/registry.example.com_5000_.crt"
+		hosts = "/var/lib/rancher/rke2/agent/etc/containerd/certs.d/" + private + "/hosts.toml"
+	)
+	s, with, without := newScratch(t, ""), everything(), oneLogin("")
+	with.provider, without.provider = topology.RKE2, topology.RKE2
+	s.install(with.bundle(t))
+	s.setState("rke2-agent.active", "")
+	s.write(hosts, `ca = ["`+ca+`"]`)
+	s.expect(pending, "--live", without.bundle(t))
+	s.equal("the CA is there before the restart", true, s.has(ca))
+
+	s.setState("starts", "rke2-agent\n")
+	s.write(hosts, "")
+	s.expect(done, "--live", without.bundle(t))
+	s.equal("the CA is there after the restart", false, s.has(ca))
+}
+
 func TestALiveRunRestartsOnlyWhenAllowed(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)

@@ -30,12 +30,14 @@ const (
 )
 
 // fakeSystemctl keeps a service's state in files. It refuses a config for as long as the file "poison" names a word in it.
+// With the file "required-by-caller" it passes a restart on to its caller, as systemd does along Requires=.
 const fakeSystemctl = `#!/bin/sh
 cd "$SERVICES"
 case $1 in
 show) if [ "$4" = InvocationID ]; then echo "InvocationID=$(wc -l <starts)"; else cat unit; fi ;;
 is-active) [ -e "$3.active" ] ;;
 restart)
+	if [ -e required-by-caller ] && [ "$3" != --job-mode=ignore-requirements ]; then kill "$PPID"; fi
 	echo "$2" >>starts
 	rm -f "$2.active"
 	if [ -e poison ] && grep -qf poison "$LATCHKEY_ROOT/etc/containerd/config.toml"; then exit 1; fi

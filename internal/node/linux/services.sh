@@ -39,7 +39,8 @@ needs_restart() {
 
 # containerd stays up when its CRI plugin refuses the config, so being active is not enough.
 comes_back() {
-	control restart "$1" >/dev/null || return 1
+	# A plain restart also restarts the units that require this one. On Flatcar one of them is running us.
+	control restart "$1" --job-mode=ignore-requirements >/dev/null || return 1
 	for _ in 1 2 3 4 5 6 7 8 9 10; do
 		sleep 1
 		is_active "$1" || return 1

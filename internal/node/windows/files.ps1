@@ -46,6 +46,14 @@ function Write-File($Path, $Data) {
     finally { if ([IO.File]::Exists($new)) { [IO.File]::Delete($new) } }
 }
 
+# Until RKE2 restarts, the hosts.toml that it wrote names the old CAs, and containerd fails a pull if one is gone.
+function Test-NamedByRke2($Path) {
+    $folder = Get-Path 'C:/var/lib/rancher/rke2/agent/etc/containerd/certs.d'
+    if (!$Live -or $RestartContainerd -or $Path -notmatch '/rke2/latchkey/.+' -or ![IO.Directory]::Exists($folder)) { return }
+    $name = $Matches[0]
+    [IO.Directory]::GetFiles($folder, 'hosts.toml', 'AllDirectories') | Where-Object { (ConvertFrom-Data (Read-File $_)).Contains($name) }
+}
+
 # Add-Files plans a bundle's whole files. NAME.files lists them, each with the service that reads it and
 # what was there before. Removals come before that list and additions after it, so a crash orphans nothing.
 function Add-Files($Bundle) {
@@ -55,7 +63,8 @@ function Add-Files($Bundle) {
         $path, $service, $original = $line -split '\|'
         $before[$path] = if ($original -cne '-') { $original } else { $null }
         if ($service) { $Run.Readers[$path] = $service }
-        if (!$Bundle.Files.Contains($path)) { $Run.Plan[$path] = $before[$path] }
+        if ($Bundle.Files.Contains($path)) { continue }
+        if (Test-NamedByRke2 $path) { $Bundle.Files[$path] = Read-File $path } else { $Run.Plan[$path] = $before[$path] }
     }
     $list = foreach ($path in $Bundle.Files.Keys) {
         $original = if ($before.Contains($path)) { $before[$path] } else { Read-File $path }

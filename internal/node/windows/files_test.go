@@ -142,6 +142,24 @@ func TestAStandaloneScriptPreparesAnRKE2AgentThatLiveUpdateThenKeepsCurrent(t *t
 	equal(t, "registries.yaml and config.toml exist", []bool{false, false}, []bool{m.has(registriesPath), m.has(configPath)})
 }
 
+func TestACAStaysUntilRKE2HasStoppedNamingIt(t *testing.T) {
+	t.Parallel()
+	const (
+		ca    = "C:/etc/rancher/rke2/latchkey/" + origin + ".crt"
+		hosts = "C:/var/lib/rancher/rke2/agent/etc/containerd/certs.d/" + origin + "/hosts.toml"
+	)
+	m, with, without := bareMachine(t), &node.Bundle{Name: "registry"}, &node.Bundle{Name: "registry"}
+	with.Add(node.FileRecord, ca, "a certificate")
+	m.bootstrap(with)
+	m.write(hosts, `ca = ["`+ca+`"]`)
+	m.wantEnd(m.install("-Live", without), done)
+	equal(t, "the CA before the restart", "a certificate", m.read(ca))
+
+	m.write(hosts, "")
+	m.wantEnd(m.install("-Live", without), done)
+	equal(t, "the CA is there after the restart", false, m.has(ca))
+}
+
 // The other tests call the script from a running shell, which binds arguments and exits in its own way.
 func TestAFailureReachesTheCallerOfAFreshShellAsAnExitCode(t *testing.T) {
 	t.Parallel()
