@@ -108,7 +108,7 @@ func (c *cloud) reconcile(ctx context.Context, cluster *clusterv1.Cluster) (reco
 	if err := st.provideInfrastructure(ctx); err != nil || !cluster.Spec.ControlPlaneEndpoint.IsValid() {
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{}, errors.Join(st.provideAzureJSON(ctx), st.runControlPlane(ctx), st.runMachines(ctx), st.runMachinePools(ctx))
+	return reconcile.Result{}, errors.Join(st.provideAzureJSON(ctx), st.runControlPlane(ctx), st.runMachines(ctx), st.runMachinePools(ctx), st.forgetShim(ctx))
 }
 
 // workloadOf starts a workload cluster for a Cluster that has not been given one.

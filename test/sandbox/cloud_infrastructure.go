@@ -1,13 +1,18 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -98,4 +103,32 @@ func (st *site) createSecret(ctx context.Context, name string, data map[string][
 
 func ownedBy(owner client.Object, kind schema.GroupVersionKind) metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Name: owner.GetName(), UID: owner.GetUID()}
+}
+
+// forgetShim does one chore of the garbage collector. The topology controller gives the infrastructure
+// cluster and the control plane a Secret as their first owner, and soon deletes it. While a reference
+// to it is left, "clusterctl move" leaves them behind.
+func (st *site) forgetShim(ctx context.Context) error {
+	shim := client.ObjectKey{Namespace: st.cluster.Namespace, Name: st.cluster.Name + "-shim"}
+	isShim := func(owner metav1.OwnerReference) bool { return owner.Kind == "Secret" && owner.Name == shim.Name }
+	for _, ref := range []clusterv1.ContractVersionedObjectReference{st.cluster.Spec.InfrastructureRef, st.cluster.Spec.ControlPlaneRef} {
+		o := client.Object(newObject(infrastructure(ref.Kind)))
+		if ref.Kind == kubeadmControlPlaneKind.Kind {
+			o = &controlplanev1.KubeadmControlPlane{}
+		}
+		if err := st.cached.Get(ctx, client.ObjectKey{Namespace: shim.Namespace, Name: ref.Name}, o); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(o.GetOwnerReferences(), isShim) {
+			continue
+		}
+		if err := st.Client.Get(ctx, shim, &corev1.Secret{}); !apierrors.IsNotFound(err) {
+			return cmp.Or(err, fmt.Errorf("waiting for Secret %s to go", shim))
+		}
+		o.SetOwnerReferences(slices.DeleteFunc(o.GetOwnerReferences(), isShim))
+		if err := st.Client.Update(ctx, o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
