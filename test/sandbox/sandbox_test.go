@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -85,8 +86,8 @@ func leaksAreFound(t *testing.T, s *Sandbox, c *Cluster) {
 	ctx := t.Context()
 	must(t, s.Leaks(ctx))
 	inLog, inEvent, inWorkload, inCondition := Marker("log"), Marker("event"), Marker("workload"), Marker("condition")
-	// These are there already, and only in a hook's answer, the metrics and a template.
-	present := []string{Plant("GeneratePatchesResponse"), Plant("# TYPE go_goroutines gauge"), Plant("Standard_D2s_v3")}
+	// These are there already: in a hook's answer, the metrics and a template.
+	present := []string{Plant(`"status":"Success"`), Plant("# TYPE go_goroutines gauge"), Plant("Standard_D2s_v3")}
 
 	log, err := os.OpenFile(s.Latchkey.LogFile(), os.O_WRONLY|os.O_APPEND, 0)
 	must(t, err)
@@ -104,7 +105,7 @@ func leaksAreFound(t *testing.T, s *Sandbox, c *Cluster) {
 	must(t, Wait(ctx, "every leak to be reported", func() error {
 		report := s.Leaks(ctx)
 		for _, marker := range append(present, inLog, inEvent, inWorkload, inCondition) {
-			if report == nil || !strings.Contains(report.Error(), marker) {
+			if report == nil || !strings.Contains(report.Error(), strconv.Quote(marker)) {
 				return errors.New("the report lacks " + marker)
 			}
 		}
