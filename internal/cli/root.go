@@ -53,6 +53,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		}
 	}
 
+	addStrictBuiltins(root)
+
 	cmd, err := root.ExecuteContextC(ctx)
 	switch _, usage := errors.AsType[usageError](err); {
 	case err == nil:
@@ -65,6 +67,27 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	default:
 		_, _ = fmt.Fprintf(stderr, "Error: %v\n", err)
 		return exitFailed
+	}
+}
+
+// addStrictBuiltins adds cobra's help and completion. Left alone, they answer an unknown name with help
+// text and exit code 0, which a script would save as its completion file. Set the output first.
+func addStrictBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		switch command.Name() {
+		case "help":
+			command.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		case "completion":
+			command.Args, command.Example = cobra.ArbitraryArgs, "  source <(latchkey completion bash)"
+			command.RunE = func(*cobra.Command, []string) error {
+				return usageErrorf("name one of the shells bash, zsh, fish or powershell")
+			}
+		}
 	}
 }
 
