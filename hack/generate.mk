@@ -7,8 +7,9 @@ GENERATED := internal/schema/variables docs/variables.md config/rbac/role.yaml
 generate: manifests $(CONTROLLER_GEN) ## Regenerate the schemas, the variables' reference and the RBAC
 	go generate ./internal/schema
 
+# "clusterctl delete" removes a ClusterRole or its binding only if the name starts with the namespace.
 manifests: $(CONTROLLER_GEN)
-	$(CONTROLLER_GEN) rbac:roleName=latchkey paths=./internal/controllers/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
+	$(CONTROLLER_GEN) rbac:roleName=latchkey-system-manager paths=./internal/controllers/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
 
 verify: ## Fail if a generated file is stale
 	@before=$$(find $(GENERATED) -type f | sort | xargs cksum) && $(MAKE) --no-print-directory generate && \

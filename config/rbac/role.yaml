@@ -2,7 +2,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: latchkey
+  name: latchkey-system-manager
 rules:
 - apiGroups:
   - ""
@@ -93,7 +93,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: latchkey
+  name: latchkey-system-manager
   namespace: latchkey-system
 rules:
 - apiGroups:

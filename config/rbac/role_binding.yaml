@@ -1,11 +1,11 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: latchkey
+  name: latchkey-system-manager
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: latchkey
+  name: latchkey-system-manager
 subjects:
 - kind: ServiceAccount
   name: latchkey
@@ -14,12 +14,12 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: latchkey
+  name: latchkey-system-manager
   namespace: latchkey-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: latchkey
+  name: latchkey-system-manager
 subjects:
 - kind: ServiceAccount
   name: latchkey
