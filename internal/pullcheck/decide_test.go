@@ -86,6 +86,12 @@ func TestTheGateHolds(t *testing.T) {
 			f.grow(f.windows, "win-2")
 			f.begin("win-2")(v1alpha1.WrongLogin)
 		}, "Node win-2 could not pull"},
+		"for a late node that failed and has only been rate-limited and timed out since": {func(f *fleet) {
+			f.grow(f.windows, "win-2")
+			for _, failure := range []v1alpha1.PullFailure{v1alpha1.WrongLogin, v1alpha1.RateLimited, v1alpha1.TimedOut} {
+				f.begin("win-2")(failure)
+			}
+		}, "Node win-2 could not pull"},
 		"for a late node that failed and has not been probed since the credentials changed": {func(f *fleet) {
 			f.grow(f.windows, "win-2")
 			f.begin("win-2")(v1alpha1.WrongLogin)
@@ -157,6 +163,12 @@ func TestTheGateOpens(t *testing.T) {
 		"without a late node whose probe only timed out": func(f *fleet) {
 			f.grow(f.windows, "win-2")
 			f.begin("win-2")(v1alpha1.TimedOut)
+		},
+		"without a late node that failed, then pulled, and then only timed out": func(f *fleet) {
+			f.grow(f.windows, "win-2")
+			for _, failure := range []v1alpha1.PullFailure{v1alpha1.WrongLogin, "", v1alpha1.TimedOut} {
+				f.begin("win-2")(failure)
+			}
 		},
 		"without a pool that was added late": func(f *fleet) { f.grow(f.addPool(topology.MachineDeployment, "new", topology.Windows), "new-1") },
 		"without replicas that came back after the pool had shrunk": func(f *fleet) {

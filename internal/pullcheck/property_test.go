@@ -62,11 +62,13 @@ func (w *world) boot(name string, m *member) {
 
 func (w *world) probe(name string, m *member, failure v1alpha1.PullFailure) func() {
 	end, began, incarnation := w.begin(name), [2]int{w.epoch, m.life}, m.incarnation
+	// A time-out leaves the node as failed as it was when the probe began.
+	failed := failure == v1alpha1.WrongLogin || failure == v1alpha1.TimedOut && m.failed
 	return func() {
 		if end(failure); m.incarnation != incarnation {
 			return
 		}
-		if m.proof, m.failed = nil, failure == v1alpha1.WrongLogin; failure == "" {
+		if m.proof, m.failed = nil, failed; failure == "" {
 			m.proof = &began
 		}
 	}

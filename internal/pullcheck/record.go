@@ -47,6 +47,8 @@ type Record struct {
 	Results []Result  `json:"results"`
 	// Failures counts the probes in a row that failed for this subject.
 	Failures int `json:"failures,omitempty"`
+	// FailedBefore says that an earlier probe definitely failed, and that none has passed since.
+	FailedBefore bool `json:"failedBefore,omitempty"`
 	// Older says that the probe failed on a node that holds an older bundle than the derived Secret.
 	Older bool `json:"older,omitempty"`
 }
@@ -103,8 +105,19 @@ func (r *Record) Failure() *Result {
 	return &r.Results[at]
 }
 
-// liveMark changes with each live update of the node. The node can write both parts, so it is hashed.
-func liveMark(node *corev1.Node) string {
+// hasFailed reports whether the node has definitely failed since it last pulled. A time-out or a rate
+// limit, which repeated wrong logins invite, takes nothing back. The record may be nil.
+func (r *Record) hasFailed() bool {
+	if r == nil {
+		return false
+	}
+	failure := r.Failure()
+	return failure != nil && (r.FailedBefore || definite(failure.Failure))
+}
+
+// LiveMark returns the Subject.Live of a probe that begins on the node now. It changes with each live
+// update. The node can write both parts, so it is hashed.
+func LiveMark(node *corev1.Node) string {
 	revision, updated := node.Annotations[v1alpha1.NodeRevisionAnnotation], node.Annotations[v1alpha1.NodeUpdatedAnnotation]
 	if updated == "" {
 		return ""
@@ -138,7 +151,7 @@ const (
 func SinceLiveUpdate(node *corev1.Node) Outcome {
 	_, body := splitRecord(node)
 	r := decodeRecord(node, body)
-	if r == nil || r.Live != liveMark(node) {
+	if r == nil || r.Live != LiveMark(node) {
 		return Pending
 	}
 	switch failure := r.Failure(); {

@@ -79,10 +79,7 @@ func (r *Row) Failure() *Result {
 // or any change to the credentials would let it slip through while it awaits its next probe.
 func (r *Row) hasFailed() bool {
 	failure := r.Failure()
-	if failure == nil && r.Record != nil {
-		failure = r.Record.Failure()
-	}
-	return failure != nil && definite(failure.Failure)
+	return failure != nil && definite(failure.Failure) || r.Record.hasFailed()
 }
 
 // identities are what the row is known by. Both survive "clusterctl move".
@@ -108,7 +105,7 @@ func (r *Row) judge(v *View, key []byte) {
 		Version:  v.Cluster.Spec.Topology.Version,
 		Kubelet:  shortHash(r.Node.Status.NodeInfo.KubeletVersion),
 		Revision: r.Pool.Revision,
-		Live:     liveMark(r.Node),
+		Live:     LiveMark(r.Node),
 	}
 	// A MachinePool may get its Machines long after its nodes.
 	if r.Machine != nil && r.Pool.Kind != topology.MachinePool {
@@ -206,7 +203,7 @@ func (r *Record) Quiet(t Timing) time.Duration {
 func (r *Row) Conclude(results []Result, now time.Time) *Record {
 	record := &Record{Subject: r.Subject, Request: r.Request, Ended: now.UTC().Truncate(time.Millisecond), Results: results}
 	if record.Failure() != nil {
-		record.Failures = 1
+		record.Failures, record.FailedBefore = 1, r.Record.hasFailed()
 		if r.Current {
 			record.Failures += r.Record.Failures
 		}
@@ -216,6 +213,6 @@ func (r *Row) Conclude(results []Result, now time.Time) *Record {
 
 // Outdated reports whether the Node has changed since the row was made in a way that would void its probe.
 func (r *Row) Outdated(node *corev1.Node) bool {
-	return node.UID != r.Node.UID || liveMark(node) != r.Subject.Live ||
+	return node.UID != r.Node.UID || LiveMark(node) != r.Subject.Live ||
 		node.Annotations[v1alpha1.ProofAnnotation] != r.Node.Annotations[v1alpha1.ProofAnnotation]
 }
