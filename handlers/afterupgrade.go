@@ -39,7 +39,7 @@ func (h *Handlers) AfterClusterUpgrade(ctx context.Context, req *runtimehooksv1.
 	case verified != nil && verified.Status != metav1.ConditionTrue && verified.ObservedGeneration == cluster.Generation:
 		hold(resp, retryLater, gate.WithoutWarnings(verified.Message))
 	default:
-		hold(resp, retrySoon, "Waiting for Latchkey's controller to confirm the nodes' proofs. If this lasts, check that Latchkey has a leader")
+		hold(resp, retrySoon, gate.AwaitingRelease)
 	}
 }
 

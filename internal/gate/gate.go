@@ -30,6 +30,9 @@ const StateKey = "state"
 // WarningMark starts each warning at the end of the Cluster's condition.
 const WarningMark = "\nWarning: "
 
+// AwaitingRelease tells of an upgrade that lacks nothing but the controller's release.
+const AwaitingRelease = "Waiting for Latchkey's controller to confirm the nodes' proofs. If this lasts, check that Latchkey has a leader"
+
 // StateSecret describes the Secret that holds the state of a Cluster's check.
 func StateSecret(cluster *clusterv1.Cluster) controllers.Derived {
 	return controllers.Derived{Name: cluster.Name + "-latchkey-proof", Purpose: "proof", Format: "1"}
@@ -42,14 +45,15 @@ func DecodeState(secret *corev1.Secret) (pullcheck.State, bool) {
 	return state, err == nil && len(state.Key) > 0
 }
 
-// ReadState returns the state of a Cluster's check, which is empty until the controller has written it.
-func ReadState(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (pullcheck.State, error) {
+// ReadState returns the state of a Cluster's check, which is empty until the controller has written it,
+// and the annotations that hold its release.
+func ReadState(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (pullcheck.State, map[string]string, error) {
 	key, secret := client.ObjectKey{Namespace: cluster.Namespace, Name: StateSecret(cluster).Name}, &corev1.Secret{}
 	if err := reader.Get(ctx, key, secret); client.IgnoreNotFound(err) != nil {
-		return pullcheck.State{}, fmt.Errorf("reading Secret %s: %w", key, err)
+		return pullcheck.State{}, nil, fmt.Errorf("reading Secret %s: %w", key, err)
 	}
 	state, _ := DecodeState(secret)
-	return state, nil
+	return state, secret.Annotations, nil
 }
 
 // WithoutWarnings returns the message of the Cluster's condition up to its first warning.

@@ -137,9 +137,12 @@ func (r *Reporter) survey(ctx context.Context, report *Report, view *pullcheck.V
 		return ctx.Err()
 	}
 
-	var state pullcheck.State
+	var (
+		state  pullcheck.State
+		stored map[string]string
+	)
 	if checked {
-		if state, err = gate.ReadState(ctx, r.Management, view.Cluster); err != nil {
+		if state, stored, err = gate.ReadState(ctx, r.Management, view.Cluster); err != nil {
 			return err
 		}
 	}
@@ -147,20 +150,32 @@ func (r *Reporter) survey(ctx context.Context, report *Report, view *pullcheck.V
 	if controllers.UsesLiveDelivery(view.Topology) {
 		report.Delivery = &Delivery{Current: survey.Delivered, Total: survey.Deliverable}
 	}
-	if !checked {
-		return nil
+	if checked {
+		report.judge(survey, state, stored, time.Now())
 	}
+	return nil
+}
 
+// judge decides as the controller and the hook do. The annotations are the state Secret's.
+func (report *Report) judge(survey *pullcheck.Survey, state pullcheck.State, stored map[string]string, now time.Time) {
+	view := survey.View
+	state.TrackUpgrade(survey, now)
 	decision := survey.Decide(state.Reached)
 	report.Held, report.Reason, report.Message, report.Nodes = !decision.Open, decision.Reason, decision.Message, &Counts{}
 	for i := range survey.Rows {
 		report.add(view, &survey.Rows[i])
 	}
+	// Proof alone does not end an upgrade: the hook wants the controller's release.
+	if decision.Open && state.Reached != nil && pullcheck.Enforced(view.Topology) {
+		if _, released := view.Released(stored, now); !released {
+			report.Held, report.Reason, report.Message = true, v1alpha1.ProofPendingReason, gate.AwaitingRelease+"."
+		}
+	}
 	// Only the controller knows what keeps it from probing.
-	if c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition); c != nil && c.Status == metav1.ConditionUnknown {
+	c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition)
+	if c != nil && (c.Status == metav1.ConditionUnknown || c.Reason == v1alpha1.SecretConflictReason) {
 		report.recall(view)
 	}
-	return nil
 }
 
 // recall takes the controller's word.
