@@ -215,6 +215,13 @@ func TestImportsDoNotHideTheSettings(t *testing.T) {
 			s.equal("the import after removal", d.fill(plainConfig), s.read(dropIn))
 		})
 	}
+	t.Run("a config that imports itself, as a dump by 1.7 does", func(t *testing.T) {
+		t.Parallel()
+		s := newScratch(t, containerd1)
+		s.write(configFile, `imports = ["`+s.root+configFile+"\"]\n"+dialects[0].fill(plainConfig))
+		s.install(bundle)
+		s.equal("what containerd loads", everythingLoaded(s, 7), s.load(configFile))
+	})
 	t.Run("an import that overrides a login is named", func(t *testing.T) {
 		t.Parallel()
 		s := start(t, dialects[2], "[CRI.registry.configs.'"+private+"'.auth]\npassword = 'old"+marker+"'\n")

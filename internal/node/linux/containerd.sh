@@ -129,7 +129,9 @@ dump() {
 check_candidate() {
 	make_folder "${target%/*}"
 	journal "$target.latchkey-try"
-	cp "$work/candidate" "$target.latchkey-try"
+	# A config saved from 1.7's "config dump" imports itself, which here would bring the old file in.
+	SELF=\"$target\" awk '{ if (at = index($0, ENVIRON["SELF"])) { at += length(ENVIRON["SELF"]) - 1; $0 = substr($0, 1, at - 1) ".latchkey-try" substr($0, at) } print }' \
+		"$work/candidate" >"$target.latchkey-try"
 	if [ "$target" = "$main" ]; then
 		dump "$target.latchkey-try" "$work/effective"
 	else
@@ -186,7 +188,7 @@ configure_containerd() {
 	fi
 
 	toml list "$config" >"$work/main"
-	config_files >"$work/files"
+	config_files | awk '!seen[$0]++' >"$work/files"
 	main=$(head -n 1 "$work/files")
 	if [ -n "$edited" ]; then
 		choose_target

@@ -126,8 +126,10 @@ function Edit-Config($Docs, $Bundle) {
 function Test-Config($Doc) {
     $candidate = "$($Doc.File).latchkey"
     # The candidate lies beside the config, because imports are relative to it.
+    # A config saved from 1.7's "config dump" imports itself, which here would bring the old file in.
+    $self = [regex]::Escape($Doc.File).Replace('/', '[\\/]+') + '(?=")'
     try {
-        New-PrivateFile $candidate (Get-Planned $Doc.File)
+        New-PrivateFile $candidate (ConvertTo-Data ((ConvertFrom-Data (Get-Planned $Doc.File)) -replace $self, '$0.latchkey'))
         $dump = Invoke-Program (Get-NextContainerd) '--config', $candidate, 'config', 'dump'
     }
     finally { [IO.File]::Delete($candidate) }

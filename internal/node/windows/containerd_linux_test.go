@@ -158,6 +158,16 @@ func TestRealContainerdIsInstalledAndPrePullsPrivateImages(t *testing.T) {
 	})
 }
 
+func TestAConfigThatImportsItselfTakesALogin(t *testing.T) {
+	t.Parallel()
+	m := bareMachine(t)
+	m.write(configPath, "version = 2\nimports = [\""+m.path(configPath)+"\"]\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"pause:1\"\n")
+	must(t, os.Symlink(programs.Path(t, "containerd-1/containerd"), m.path(programPath)))
+	m.bootstrap(registryBundle(t, login(password)))
+	equal(t, "the password", password, m.setting(configPath, "plugins|io.containerd.grpc.v1.cri|registry|configs|"+origin+"|auth|password"))
+	equal(t, "the imports", "["+m.path(configPath)+"]", m.setting(configPath, "imports"))
+}
+
 // This is why the installer calls CRI itself.
 func TestCtrIgnoresTheLoginsInContainerdsConfig(t *testing.T) {
 	t.Parallel()
