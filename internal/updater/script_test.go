@@ -42,8 +42,12 @@ $null = [IO.Directory]::CreateDirectory("$env:LATCHKEY_ROOT/ProgramData/latchkey
 if ($text -match 'restart' -and !$RestartContainerd) { 'latchkey: done, restart pending' } else { 'latchkey: done' }`,
 }
 
-// wmi stands in for the one call that only Windows has, and checks the command line that it is given.
-const wmi = `function Invoke-CimMethod($ClassName, $MethodName, $Arguments) {
+// windowsOnly stands in for the calls that only Windows has, and checks the command line that WMI is given.
+const windowsOnly = `function Get-Acl($LiteralPath) {
+	[pscustomobject]@{ Sddl = '' } | Add-Member -PassThru ScriptMethod SetSecurityDescriptorSddlForm { $this.Sddl = $args[0] }
+}
+function Set-Acl($LiteralPath, $AclObject) { [IO.File]::WriteAllText("$LiteralPath/acl", $AclObject.Sddl) }
+function Invoke-CimMethod($ClassName, $MethodName, $Arguments) {
 	if ($Arguments.CommandLine -notmatch '^cmd.exe /s /c "(.*)"$') { throw 'not a command for cmd.exe' }
 	if (find "$env:USERPROFILE/latchkey" -type f '!' -perm -200) { throw 'Windows cannot delete a read-only file' }
 	$Matches[1] | sh
@@ -94,7 +98,16 @@ func startPod(t *testing.T, system topology.OS, certified string) *pod {
 	cmd := exec.CommandContext(t.Context(), "sh", p.volume+"/updater.sh")
 	if system == topology.Windows {
 		p.held = root + "/ProgramData/latchkey/registry.bundle"
-		cmd = exec.CommandContext(t.Context(), programs.Path(t, "pwsh"), "-NoProfile", "-Command", wmi+p.volume+"/updater.ps1")
+		onDisk := root + "/var/lib/kubelet/pods/pod-uid"
+		if err := os.MkdirAll(onDisk, 0o755); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() {
+			if acl, _ := os.ReadFile(onDisk + "/acl"); string(acl) != "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)" {
+				t.Errorf("the kubelet's copy of the Secret has the ACL %q", acl)
+			}
+		})
+		cmd = exec.CommandContext(t.Context(), programs.Path(t, "pwsh"), "-NoProfile", "-Command", windowsOnly+p.volume+"/updater.ps1")
 	}
 	cmd.Env = append(os.Environ(), "LATCHKEY_ROOT="+root, "USERPROFILE="+root, "HOME="+root, "KUBERNETES_SERVICE_HOST=",
 		"POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off", "COMPlus_EnableDiagnostics=0")

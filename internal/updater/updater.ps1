@@ -2,8 +2,8 @@
 # assigns, and reports the result.
 $ErrorActionPreference = 'Stop'
 $volume = $PSScriptRoot
-$held = 'C:/ProgramData/latchkey/registry.bundle'
-if ($env:LATCHKEY_ROOT) { $held = $env:LATCHKEY_ROOT + $held.Substring(2) }
+$drive = if ($env:LATCHKEY_ROOT) { $env:LATCHKEY_ROOT } else { 'C:' }
+$held = "$drive/ProgramData/latchkey/registry.bundle"
 # Only SYSTEM and Administrators can enter SYSTEM's profile.
 $state = "$env:USERPROFILE/latchkey"
 $previous = "$state/registry.previous"
@@ -92,6 +92,14 @@ function Send-Report($Report) {
         }
     }
     $false
+}
+
+# The kubelet keeps this pod's Secret on disk, in a folder that local users may read.
+$onDisk = "$drive/var/lib/kubelet/pods/$(Read-Text "$volume/uid")"
+if ([IO.Directory]::Exists($onDisk)) {
+    $acl = Get-Acl -LiteralPath $onDisk
+    $acl.SetSecurityDescriptorSddlForm('D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)', 'Access')
+    Set-Acl -LiteralPath $onDisk -AclObject $acl
 }
 
 $installed = $report = $sent = $result = ''

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/updater"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -39,6 +40,7 @@ func TestTheInstallerUsesOnlyWhatPowerShell51Has(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	scripts := map[string]string{"install.ps1": string(node.Installer(topology.Windows)), "standalone.ps1": string(node.StandaloneScript(&node.Bundle{Name: "a"}))}
+	scripts["updater.ps1"] = string(updater.SecretData(topology.Windows, updater.Server{}, &node.Bundle{})["updater.ps1"])
 	wantCaught := map[string]string{}
 	for code, use := range newerThan51 {
 		name := fmt.Sprintf("newer-%d.ps1", len(scripts))
