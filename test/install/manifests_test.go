@@ -1,15 +1,21 @@
 package install
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/registry"
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -64,13 +70,12 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 	dir, s := release(t), sandboxtest.Shared(t)
 	deployment := install(t, s, "-f", filepath.Join(dir, components))
 
-	registry, err := testregistry.Start(testregistry.Options{Names: []string{"images.example.com"}})
+	ca, err := testregistry.NewCA()
 	must(t, err)
-	t.Cleanup(registry.Close)
-	push(t, registry)
+	images := push(t, ca)
 
 	// What cert-manager and kube-controller-manager would have made.
-	certificate, key := servingPair(t, registry.CA(), service)
+	certificate, key := servingPair(t, ca, service)
 	for _, object := range []client.Object{
 		&corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "latchkey-serving-cert"},
@@ -84,8 +89,8 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 		must(t, s.Client.Create(t.Context(), object))
 	}
 
-	n := realnode.Start(t, realnode.Options{TrustedCAs: registry.CA().PEM()})
-	n.Route("images.example.com", registry.Addr())
+	n := realnode.Start(t, realnode.Options{TrustedCAs: ca.PEM()})
+	n.Route("images.example.com", images)
 	n.Join(s.Management.Config, s.Management.Config)
 
 	// The test node has no pod network, so the pod shares the node's, which the namespace must then allow.
@@ -111,16 +116,30 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 	})
 }
 
-// push runs "make push" with a login, and then lets the node pull without one.
-func push(t *testing.T, registry *testregistry.Registry) {
+// push runs "make push" against a registry that wants a login for writes, and returns its address.
+func push(t *testing.T, ca *testregistry.CA) string {
 	t.Helper()
-	home := t.TempDir()
-	registry.AddLogin("ann", "pw")
-	must(t, os.WriteFile(filepath.Join(home, "config.json"), fmt.Appendf(nil, `{"auths":{%q:{"username":"ann","password":"pw"}}}`, registry.Addr()), 0o600))
-	must(t, os.WriteFile(filepath.Join(home, "ca.crt"), registry.CA().PEM(), 0o600))
+	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if _, password, _ := req.BasicAuth(); password != "pw" && req.Method != http.MethodGet && req.Method != http.MethodHead {
+			w.Header().Set("WWW-Authenticate", `Basic realm="images"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		store.ServeHTTP(w, req)
+	}))
+	certificate, err := ca.Issue("images.example.com")
+	must(t, err)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+
+	home, address := t.TempDir(), server.Listener.Addr().String()
+	must(t, os.WriteFile(filepath.Join(home, "config.json"), fmt.Appendf(nil, `{"auths":{%q:{"username":"ann","password":"pw"}}}`, address), 0o600))
+	must(t, os.WriteFile(filepath.Join(home, "ca.crt"), ca.PEM(), 0o600))
 	run(t, programs.Root(), "DOCKER_CONFIG="+home, "SSL_CERT_FILE="+filepath.Join(home, "ca.crt"),
-		"make", "push", "VERSION="+version, "IMAGE="+registry.Addr()+"/team/latchkey", "DIST="+dist)
-	registry.MakePublic("team")
+		"make", "push", "VERSION="+version, "IMAGE="+address+"/team/latchkey", "DIST="+dist)
+	return address
 }
 
 func servingPair(t *testing.T, ca *testregistry.CA, name string) (certificate, key []byte) {
