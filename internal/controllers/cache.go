@@ -3,13 +3,16 @@ package controllers
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/cluster-api/util/index"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -17,6 +20,9 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 )
+
+// clusterIndex finds objects by the label that names their Cluster.
+const clusterIndex = "cluster"
 
 // CacheOptions are the options of the management cluster's cache. No namespaces means all.
 func CacheOptions(namespaces []string) cache.Options {
@@ -35,10 +41,13 @@ func WarmCache(ctx context.Context, mgr ctrl.Manager) error {
 	if err := index.ByClusterClassRef(ctx, mgr); err != nil {
 		return err
 	}
-	for _, kind := range []client.Object{
-		&clusterv1.ClusterClass{}, &clusterv1.MachineDeployment{}, &clusterv1.MachinePool{}, &clusterv1.Machine{},
-		SecretMetadata(),
-	} {
+	clusterOf := func(o client.Object) []string { return []string{o.GetLabels()[clusterv1.ClusterNameLabel]} }
+	for _, kind := range []client.Object{&clusterv1.MachineDeployment{}, &clusterv1.MachinePool{}, &clusterv1.Machine{}} {
+		if err := mgr.GetFieldIndexer().IndexField(ctx, kind, clusterIndex, clusterOf); err != nil {
+			return err
+		}
+	}
+	for _, kind := range []client.Object{&clusterv1.ClusterClass{}, SecretMetadata()} {
 		if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
 			return err
 		}
@@ -46,13 +55,31 @@ func WarmCache(ctx context.Context, mgr ctrl.Manager) error {
 	return nil
 }
 
-// trim drops what Latchkey never reads. That includes the annotations in which kubectl and other
-// tools keep a copy of a Secret's data.
+// trim drops what Latchkey never reads.
 func trim(cached any) (any, error) {
 	object, ok := cached.(client.Object)
 	if !ok {
 		return cached, nil
 	}
+	trimMetadata(object)
+	switch object := object.(type) {
+	case *unstructured.Unstructured:
+		return compact(object)
+	case *clusterv1.Machine:
+		// A Machine's conditions are written one at a time, where a Cluster's are patched as a whole.
+		own := conditions.Get(object, v1alpha1.RegistryPullVerifiedCondition)
+		object.Status.Conditions, object.Status.Deprecated, object.Status.Addresses = nil, nil, nil
+		if own != nil {
+			object.Status.Conditions = []metav1.Condition{*own}
+		}
+	case *clusterv1.MachineDeployment:
+		object.Status.Conditions, object.Status.Deprecated = nil, nil
+	}
+	return object, nil
+}
+
+// trimMetadata also drops the annotations in which kubectl and other tools keep a copy of a Secret's data.
+func trimMetadata(object client.Object) {
 	object.SetManagedFields(nil)
 	annotations := object.GetAnnotations()
 	if metadata, ok := object.(*metav1.PartialObjectMetadata); ok {
@@ -64,7 +91,6 @@ func trim(cached any) (any, error) {
 		delete(annotations, corev1.LastAppliedConfigAnnotation)
 		object.SetAnnotations(annotations)
 	}
-	return object, nil
 }
 
 // Router sends each read to the cache or to the API server. Its NewClient goes in the manager's options.
@@ -92,12 +118,37 @@ func (r *Router) Bypass() { r.bypass.Store(true) }
 
 // Get implements client.Reader.
 func (r *Router) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	return r.readerFor(into).Get(ctx, key, into, options...)
+	if err := r.readerFor(into).Get(ctx, key, into, options...); err != nil {
+		return err
+	}
+	return expand(into)
 }
 
 // List implements client.Reader.
 func (r *Router) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
-	return r.readerFor(into).List(ctx, into, options...)
+	reader := r.readerFor(into)
+	if reader == r.cache {
+		options = throughIndex(into, options)
+	}
+	if err := reader.List(ctx, into, options...); err != nil {
+		return err
+	}
+	return expand(into)
+}
+
+// throughIndex spares a list of one Cluster's objects the search of its whole namespace.
+func throughIndex(list client.ObjectList, options []client.ListOption) []client.ListOption {
+	switch list.(type) {
+	case *clusterv1.MachineList, *clusterv1.MachineDeploymentList, *clusterv1.MachinePoolList:
+	default:
+		return options
+	}
+	if o := new(client.ListOptions).ApplyOptions(options); o.LabelSelector != nil && o.FieldSelector == nil {
+		if cluster, ok := o.LabelSelector.RequiresExactMatch(clusterv1.ClusterNameLabel); ok {
+			return append(slices.Clip(options), client.MatchingFields{clusterIndex: cluster})
+		}
+	}
+	return options
 }
 
 func (r *Router) readerFor(into any) client.Reader {

@@ -22,10 +22,10 @@ func TestTheCacheKeepsNoCopyOfASecretsData(t *testing.T) {
 	}
 	management := &metav1.PartialObjectMetadata{ObjectMeta: meta()}
 	management.Annotations["kapp.k14s.io/original"] = "password"
-	for _, object := range []any{management, &corev1.Secret{ObjectMeta: meta(), Data: map[string][]byte{"password": nil}}} {
-		cached, err := trimWorkload(object)
-		if text := fmt.Sprint(cached); err != nil || strings.Contains(text, "password") || !strings.Contains(text, "kept") {
-			t.Errorf("got %s, %v", text, err)
+	for _, object := range []client.Object{management, &corev1.Secret{ObjectMeta: meta(), Data: map[string][]byte{"password": nil}}} {
+		trimWorkload(object)
+		if text := fmt.Sprint(object); strings.Contains(text, "password") || !strings.Contains(text, "kept") {
+			t.Errorf("got %s", text)
 		}
 	}
 }

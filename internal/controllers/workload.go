@@ -4,19 +4,17 @@ import (
 	"context"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/inventory"
+	"github.com/capi-latchkey/latchkey/internal/workload"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -26,33 +24,26 @@ const (
 	ManagedByValue = "latchkey"
 )
 
-// connectionWorkers is high because a worker that meets a hanging cluster waits out a time-out.
-const connectionWorkers = 256
-
 // ConnectWorkloads returns the connections to the workload clusters for which NeedsWorkload holds.
 //
 // Their caches hold Nodes, Latchkey's own pods, DaemonSets and ConfigMaps, and Secrets that have v1alpha1.DerivedLabel.
 // Their clients read Secrets and ConfigMaps from the API server.
-func ConnectWorkloads(ctx context.Context, mgr ctrl.Manager, qps float32, burst int) (clustercache.ClusterCache, error) {
-	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedByValue})}
+func ConnectWorkloads(_ context.Context, mgr ctrl.Manager, qps float32, burst int) (clustercache.ClusterCache, error) {
+	ours := labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedByValue})
 	derived, err := labels.Parse(v1alpha1.DerivedLabel)
 	if err != nil {
 		return nil, err
 	}
-	return clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
-		SecretClient:  kubeconfigReader{mgr.GetAPIReader()},
-		ClusterFilter: func(cluster *clusterv1.Cluster) bool { return NeedsWorkload(ctx, mgr.GetClient(), cluster) },
-		Cache: clustercache.CacheOptions{
-			DefaultTransform: trimWorkload,
-			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Pod{}: ours, &appsv1.DaemonSet{}: ours, &corev1.ConfigMap{}: ours, &corev1.Secret{}: {Label: derived},
-			},
+	return workload.Setup(mgr, workload.Options{
+		Secrets: kubeconfigReader{mgr.GetAPIReader()},
+		Wanted: func(ctx context.Context, cluster *clusterv1.Cluster) bool {
+			return NeedsWorkload(ctx, mgr.GetClient(), cluster)
 		},
-		Client: clustercache.ClientOptions{
-			QPS: qps, Burst: burst, UserAgent: "latchkey",
-			Cache: clustercache.ClientCacheOptions{DisableFor: []client.Object{&corev1.Secret{}, &corev1.ConfigMap{}}},
-		},
-	}, controller.Options{MaxConcurrentReconciles: connectionWorkers})
+		Selectors: map[string]labels.Selector{"Pod": ours, "DaemonSet": ours, "ConfigMap": ours, "Secret": derived},
+		Trim:      trimWorkload,
+		QPS:       qps,
+		Burst:     burst,
+	})
 }
 
 // NeedsWorkload reports whether Latchkey has work in the workload cluster. A condition that is still
@@ -85,12 +76,12 @@ func UsesLiveDelivery(c *topology.Cluster) bool {
 		slices.ContainsFunc(c.Pools, func(p *topology.Pool) bool { return live(p.Variables.RegistryAuth) })
 }
 
-func trimWorkload(cached any) (any, error) {
+func trimWorkload(cached client.Object) {
 	switch object := cached.(type) {
 	case *corev1.Node:
 		object.Status.Images = nil
 	case *corev1.Secret:
 		object.Data = nil
 	}
-	return trim(cached)
+	trimMetadata(cached)
 }

@@ -1,0 +1,184 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func kubeconfigFor(cluster, user string) []byte {
+	return fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
+  clusters: [{name: a, cluster: {%s}}], users: [{name: a, user: {%s}}]}`, cluster, user)
+}
+
+func TestAKubeconfigMayRunNoProgram(t *testing.T) {
+	const server = `server: "https://127.0.0.1:1"`
+	for name, tc := range map[string]struct {
+		text  []byte
+		words string
+	}{
+		"a token":            {kubeconfigFor(server, "token: hush"), ""},
+		"a program":          {kubeconfigFor(server, "exec: {command: hush, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"), "plug-in"},
+		"a provider":         {kubeconfigFor(server, "auth-provider: {name: hush}"), "plug-in"},
+		"no server":          {kubeconfigFor("", "token: hush"), "is not valid"},
+		"something not YAML": {[]byte("hush: [hush"), "is not valid"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config, err := parseKubeconfig(tc.text)
+			if tc.words == "" {
+				if err != nil || config.BearerToken != "hush" {
+					t.Fatalf("not accepted: %v", err)
+				}
+			} else if err == nil || !strings.Contains(err.Error(), tc.words) || strings.Contains(err.Error(), "hush") {
+				t.Errorf("got %v, want %q and none of the input", err, tc.words)
+			}
+		})
+	}
+}
+
+func TestAConnectionFollowsTheHealthOfItsCluster(t *testing.T) {
+	var status atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) }))
+	defer server.Close()
+
+	scheme := runtime.NewScheme()
+	must(t, errors.Join(corev1.AddToScheme(scheme), clusterv1.AddToScheme(scheme)))
+	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "demo"}}
+	cluster.Status.Initialization.InfrastructureProvisioned = new(true)
+	management := fake.NewClientBuilder().WithScheme(scheme).WithObjects(cluster, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "demo-kubeconfig"},
+		Data:       map[string][]byte{"value": kubeconfigFor(fmt.Sprintf("server: %q", server.URL), "")},
+	}).Build()
+
+	key, wanted, told := client.ObjectKeyFromObject(cluster), true, false
+	c := newConnections(management, scheme, Options{Secrets: management, Wanted: func(context.Context, *clusterv1.Cluster) bool { return wanted }})
+	c.listeners = append(c.listeners, func(client.ObjectKey) { told = true })
+
+	type outcome struct {
+		Connected, Told bool
+		Failures        int
+		Next            time.Duration
+	}
+	for i, step := range []struct {
+		status   int32
+		unwanted bool
+		want     outcome
+	}{
+		{status: 500, want: outcome{false, true, 1, retryInterval}},
+		{status: 200, want: outcome{true, true, 0, probeInterval}},
+		{status: 200, want: outcome{true, false, 0, probeInterval}},
+		{status: 500, want: outcome{true, true, 1, probeInterval}},
+		{status: 200, want: outcome{true, true, 0, probeInterval}},
+		{status: 401, want: outcome{false, true, 1, 0}},
+		{status: 401, want: outcome{false, false, 2, retryInterval}},
+		{status: 200, want: outcome{true, true, 0, probeInterval}},
+		{status: 500, want: outcome{true, true, 1, probeInterval}},
+		{status: 500, want: outcome{true, false, 2, probeInterval}},
+		{status: 500, want: outcome{true, false, 3, probeInterval}},
+		{status: 500, want: outcome{true, false, 4, probeInterval}},
+		{status: 500, want: outcome{false, true, 5, retryInterval}},
+		{status: 200, want: outcome{true, true, 0, probeInterval}},
+		{status: 200, unwanted: true, want: outcome{false, true, 0, 0}},
+	} {
+		status.Store(step.status)
+		wanted, told = !step.unwanted, false
+		overdue := c.states[key]
+		overdue.health.LastProbeTime = time.Time{}
+		c.states[key] = overdue
+
+		result, err := c.reconcile(t.Context(), ctrl.Request{NamespacedName: key})
+		must(t, err)
+		_, err = c.GetClient(t.Context(), key)
+		got := outcome{
+			!errors.Is(err, clustercache.ErrClusterNotConnected), told,
+			c.GetHealthCheckingState(t.Context(), key).ConsecutiveFailures, result.RequeueAfter.Round(probeInterval),
+		}
+		if diff := cmp.Diff(step.want, got); diff != "" {
+			t.Fatalf("step %d (-want +got):\n%s", i, diff)
+		}
+	}
+}
+
+func pod(namespace, name string, uid types.UID) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: namespace, Name: name, UID: uid, Labels: map[string]string{"name": name}, Annotations: map[string]string{"bulk": "x"},
+	}}
+}
+
+func newPodMirror() *mirror {
+	return newMirror(corev1.Resource("pods"), func(o client.Object) { o.SetAnnotations(nil) })
+}
+
+func TestSubscribersLearnOfEveryChangeEvenAcrossALostWatch(t *testing.T) {
+	m := newPodMirror()
+	must(t, m.Replace([]any{pod("a", "stays", "1"), pod("a", "goes", "2"), pod("a", "reborn", "3")}, ""))
+	var seen []string
+	note := func(verb string, o any) { seen = append(seen, verb+" "+string(o.(*corev1.Pod).UID)) }
+	expect := func(want ...string) {
+		t.Helper()
+		if slices.Sort(seen); !slices.Equal(seen, want) {
+			t.Errorf("got %q, want %q", seen, want)
+		}
+		seen = nil
+	}
+	m.subscribe(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(o any) { note("add", o) }, UpdateFunc: func(_, o any) { note("update", o) }, DeleteFunc: func(o any) { note("delete", o) },
+	})
+	expect("add 1", "add 2", "add 3")
+	must(t, m.Replace([]any{pod("a", "stays", "1"), pod("a", "reborn", "4"), pod("a", "new", "5")}, ""))
+	expect("add 4", "add 5", "delete 2", "delete 3", "update 1")
+	must(t, errors.Join(m.Add(pod("b", "new", "6")), m.Update(pod("a", "new", "5")), m.Delete(pod("a", "stays", "1")), m.Delete(pod("a", "unknown", "7"))))
+	expect("add 6", "delete 1", "update 5")
+}
+
+func TestReadsSelectAndGetTrimmedCopies(t *testing.T) {
+	m := newPodMirror()
+	must(t, m.Replace([]any{pod("a", "one", "1"), pod("a", "two", "2"), pod("b", "one", "3")}, ""))
+	for want, options := range map[int][]client.ListOption{
+		3: {client.UnsafeDisableDeepCopy}, 2: {client.InNamespace("a")}, 1: {client.Limit(1)}, 0: {client.InNamespace("b"), client.MatchingLabels{"name": "two"}},
+	} {
+		list := &corev1.PodList{}
+		must(t, m.list(list, new(client.ListOptions).ApplyOptions(options)))
+		if len(list.Items) != want {
+			t.Errorf("%v: %d pods, want %d", options, len(list.Items), want)
+		}
+	}
+	for range 2 {
+		got := &corev1.Pod{}
+		must(t, m.get(client.ObjectKey{Namespace: "b", Name: "one"}, got))
+		if got.UID != "3" || got.Annotations != nil || got.Labels["name"] != "one" {
+			t.Errorf("got %v", got.ObjectMeta)
+		}
+		got.Labels["name"] = "changed by the reader"
+	}
+	if err := m.get(client.ObjectKey{Namespace: "b", Name: "two"}, &corev1.Pod{}); !apierrors.IsNotFound(err) {
+		t.Errorf("a missing pod gives %v", err)
+	}
+}
