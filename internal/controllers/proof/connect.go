@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -70,34 +68,17 @@ func (p *pass) connect(ctx context.Context) (*session, error) {
 	return s, errConnecting
 }
 
-// watch adds the watches of a connection. They outlive a session, so they look up the current one.
+// watch adds the connection's one watch. Each probe follows its own pod, so that a Cluster at rest needs no second.
 func (p *pass) watch(ctx context.Context) error {
-	r, key := p.reconciler, p.key
+	key := p.key
 	toCluster := func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: key}}
 	}
-	notify := func(o client.Object, gone bool) {
-		if m := r.recall(key); m != nil && o.GetNamespace() == pullcheck.Namespace {
-			if s := m.session.Load(); s != nil {
-				s.podChanged(o.(*corev1.Pod), gone)
-			}
-		}
-	}
-	return errors.Join(
-		r.Workload.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
-			Name: name + "-nodes", Watcher: r.controller, Kind: &corev1.Node{},
-			EventHandler: r.gathering(toCluster),
-			Predicates:   []predicate.Predicate{changed(nodeChanged)},
-		})),
-		r.Workload.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
-			Name: name + "-pods", Watcher: r.controller, Kind: &corev1.Pod{},
-			EventHandler: handler.Funcs{
-				CreateFunc: func(_ context.Context, e event.CreateEvent, _ queue) { notify(e.Object, false) },
-				UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ queue) { notify(e.ObjectNew, false) },
-				DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ queue) { notify(e.Object, true) },
-			},
-		})),
-	)
+	return p.Workload.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
+		Name: name + "-nodes", Watcher: p.controller, Kind: &corev1.Node{},
+		EventHandler: p.reconciler.gathering(toCluster),
+		Predicates:   []predicate.Predicate{changed(nodeChanged)},
+	}))
 }
 
 // nodeChanged is false for a heartbeat.

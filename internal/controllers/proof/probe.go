@@ -10,7 +10,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,17 +37,11 @@ type probe struct {
 	key  []byte
 
 	pod    string
-	news   chan sighting
 	cancel context.CancelFunc
 
 	// leftPod and quiet are what the session must know when the probe has ended.
 	leftPod bool
 	quiet   time.Duration
-}
-
-type sighting struct {
-	pod  *corev1.Pod
-	gone bool
 }
 
 // rank puts first the nodes that a rollout waits for, and last those whose proof merely ages.
@@ -64,18 +64,9 @@ func (p *probe) same(other *probe) bool {
 }
 
 func (p *probe) begin(ctx context.Context) context.Context {
-	p.pod, p.news = "probe-"+strings.ToLower(rand.Text()[:12]), make(chan sighting, 1)
+	p.pod = "probe-" + strings.ToLower(rand.Text()[:12])
 	ctx, p.cancel = context.WithCancel(ctx)
 	return ctx
-}
-
-// tell replaces news that the probe has not read. Its callers take turns.
-func (p *probe) tell(news sighting) {
-	select {
-	case <-p.news:
-	default:
-	}
-	p.news <- news
 }
 
 // run probes the node and records the outcome. A probe that was stopped ends without an error.
@@ -128,6 +119,9 @@ func (s *session) await(ctx context.Context, p *probe, pod *corev1.Pod) []pullch
 	deadline, ask := time.NewTimer(p.row.Timeout()), time.NewTicker(askEvery)
 	defer deadline.Stop()
 	defer ask.Stop()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	changes := s.follow(ctx, pod)
 
 	var (
 		events        []corev1.Event
@@ -144,9 +138,11 @@ func (s *session) await(ctx context.Context, p *probe, pod *corev1.Pod) []pullch
 		select {
 		case <-ctx.Done():
 			return nil
-		case news := <-p.news:
-			if news.pod.UID == pod.UID {
-				pod, gone = news.pod, news.gone
+		case change, open := <-changes:
+			if latest, ok := change.Object.(*corev1.Pod); ok && latest.UID == pod.UID {
+				pod, gone = latest, change.Type == watch.Deleted
+			} else if !open {
+				changes = nil
 			}
 		case <-ask.C:
 			pod, events = s.ask(ctx, pod, events)
@@ -155,6 +151,23 @@ func (s *session) await(ctx context.Context, p *probe, pod *corev1.Pod) []pullch
 			expired = true
 		}
 	}
+}
+
+// follow watches the pod from its creation on, until the context ends. If that fails, asking is enough.
+func (s *session) follow(ctx context.Context, pod *corev1.Pod) <-chan watch.Event {
+	// The copy shares the connection, and lacks its time-out.
+	config := rest.CopyConfig(s.config)
+	config.Timeout = 0
+	api, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil
+	}
+	source := cache.NewListWatchFromClient(api.RESTClient(), "pods", pod.Namespace, fields.OneTermEqualSelector("metadata.name", pod.Name))
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, pod.ResourceVersion, source)
+	if err != nil {
+		return nil
+	}
+	return watcher.ResultChan()
 }
 
 // ask reads the pod and its Events from the API server. What cannot be read stays as it was.

@@ -179,6 +179,9 @@ func (p *pass) schedule(s *session, survey *pullcheck.Survey) {
 		}
 	}
 	slices.SortStableFunc(due, func(a, b *probe) int { return a.rank() - b.rank() })
+	if len(due) > 0 {
+		s.sweepIfIdle()
+	}
 	s.want(due)
 	s.untaint(survey.ToUntaint())
 }

@@ -209,14 +209,11 @@ func (s *session) wake(after time.Duration) {
 	s.r.queue.AddAfter(ctrl.Request{NamespacedName: s.key}, after)
 }
 
-// sync waits for the caches, so that a reconcile never has to.
+// sync waits for the cache, so that a reconcile never has to.
 func (s *session) sync(ctx context.Context) error {
 	err := s.cached.List(ctx, &corev1.NodeList{}, client.Limit(1))
-	if err == nil {
-		err = s.cached.List(ctx, &corev1.PodList{}, client.Limit(1))
-	}
 	if err != nil {
-		err = workloadError("listing nodes and pods", err)
+		err = workloadError("listing nodes", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -224,14 +221,10 @@ func (s *session) sync(ctx context.Context) error {
 	return err
 }
 
-// podChanged passes a pod's news to its probe.
-func (s *session) podChanged(pod *corev1.Pod, gone bool) {
+// sweepIfIdle makes a round of probes begin with a sweep. Nothing tells of a pod that an earlier leader
+// created after the session's first.
+func (s *session) sweepIfIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p := s.byPod[pod.Name]; p != nil {
-		p.tell(sighting{pod, gone})
-	} else if !gone && pod.DeletionTimestamp.IsZero() {
-		s.littered = true
-		s.dispatch()
-	}
+	s.littered = s.littered || len(s.running)+len(s.waiting) == 0
 }
