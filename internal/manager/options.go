@@ -57,7 +57,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 
 	fs.StringVar(&o.kubeconfig, "kubeconfig", "", "Path of a kubeconfig for the management cluster. Not needed in a pod.")
 	fs.StringSliceVar(&o.namespaces, "namespace", nil, "Namespaces to serve, with those that hold their ClusterClasses. Default: all.")
-	fs.Float32Var(&o.qps, "kube-api-qps", 100, "Requests per second to the management cluster.")
+	fs.Float32Var(&o.qps, "kube-api-qps", 200, "Requests per second to the management cluster.")
 	fs.IntVar(&o.burst, "kube-api-burst", 200, "Requests in one burst to the management cluster.")
 	fs.Float32Var(&o.workloadQPS, "clustercache-client-qps", 100, "Requests per second to each workload cluster.")
 	fs.IntVar(&o.workloadBurst, "clustercache-client-burst", 30, "Requests in one burst to each workload cluster.")

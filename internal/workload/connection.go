@@ -29,7 +29,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
-const callTimeout = 10 * time.Second
+const (
+	callTimeout = 10 * time.Second
+	listTimeout = 2 * time.Minute
+)
 
 // connection is the way to one workload cluster.
 type connection struct {
@@ -134,10 +137,9 @@ func (n *connection) startMirror(kind schema.GroupVersionKind) (*mirror, error) 
 	if err != nil {
 		return nil, err
 	}
-	// A watch ends by itself within ten minutes, so this is for a list that hangs.
-	config := rest.CopyConfig(n.config)
-	config.Timeout = 11 * time.Minute
-	api, err := apiutil.RESTClientForGVK(kind, false, false, config, n.owner.codecs, &http.Client{Transport: n.transport, Timeout: config.Timeout})
+	// A client's own time-out would cost each watch a goroutine. The server ends a watch within ten
+	// minutes, and the health probe notices a server that does not.
+	api, err := apiutil.RESTClientForGVK(kind, false, false, n.config, n.owner.codecs, &http.Client{Transport: n.transport})
 	if err != nil {
 		return nil, err
 	}
@@ -146,6 +148,12 @@ func (n *connection) startMirror(kind schema.GroupVersionKind) (*mirror, error) 
 			options.LabelSelector = selector.String()
 		}
 	})
+	list := events.ListWithContextFunc
+	events.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, listTimeout)
+		defer cancel()
+		return list(ctx, options)
+	}
 	m := newMirror(mapping.Resource.GroupResource(), n.owner.options.Trim)
 	go toolscache.NewReflectorWithOptions(events, example, m, toolscache.ReflectorOptions{Name: "workload"}).RunWithContext(n.ctx)
 	return m, nil
