@@ -26,6 +26,9 @@ linters:
     rules:
     - linters: [revive]
       text: "^error-strings:"
+    # Published classes are still v1beta1, so Latchkey must read that version.
+    - linters: [staticcheck]
+      text: '^SA1019: "sigs.k8s.io/cluster-api/api/.*/v1beta1" is deprecated'
 
 formatters:
   enable:

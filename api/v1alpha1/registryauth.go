@@ -58,7 +58,7 @@ type PullSecret struct {
 	Nodes Nodes `json:"nodes,omitempty"`
 }
 
-// AnyRegistry, as a Mirror's registry, stands for every registry that has no Mirror of its own.
+// AnyRegistry as a Mirror's registry stands for every registry that has no Mirror of its own.
 const AnyRegistry = "*"
 
 // Mirror sends the pulls for a registry to other endpoints.

@@ -61,8 +61,8 @@ func NeedsWorkload(ctx context.Context, reader client.Reader, cluster *clusterv1
 		return false
 	}
 	c, err := inventory.Variables(cluster)
-	if err != nil || !(c.Uses(v1alpha1.PullCheckVariable) || c.Uses(v1alpha1.CloudConfigVariable) ||
-		c.Uses(v1alpha1.WindowsCalicoVariable) || UsesLiveDelivery(c)) {
+	connecting := []string{v1alpha1.PullCheckVariable, v1alpha1.CloudConfigVariable, v1alpha1.WindowsCalicoVariable}
+	if err != nil || !slices.ContainsFunc(connecting, c.Uses) && !UsesLiveDelivery(c) {
 		return false
 	}
 	class, _ := inventory.Class(ctx, reader, cluster)

@@ -140,7 +140,7 @@ func TestAPlaceholderIsNamedOnlyWhereItBrokeTheInput(t *testing.T) {
 		"in the name":        {strings.Replace(clusterHead, "one", "${CLUSTER_NAME}", 1), "${CLUSTER_NAME} is not filled in"},
 		"beside a bad value": {clusterHead + script + "    controlPlane:\n      replicas: three\n", "replicas must be a whole number"},
 		"beside bad YAML":    {clusterHead + script + "   version: v1\n", "not valid YAML"},
-		"beside a typo":      {clusterHead + script + "    verison: v1\n", `in.yaml:1: Cluster one: unknown field "spec.topology.verison"`},
+		"beside a typo":      {clusterHead + script + "    versions: v1\n", `in.yaml:1: Cluster one: unknown field "spec.topology.versions"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			err := decode(tc.text, clusterKind, "one", &clusterv1.Cluster{})

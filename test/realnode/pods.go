@@ -59,13 +59,14 @@ func (n *Node) Pull(image string, pullSecrets ...corev1.LocalObjectReference) er
 			failure = fmt.Errorf("the sandbox did not start: %s", messages[0])
 			return true
 		}
-		for _, status := range pod.Status.ContainerStatuses {
-			if w := status.State.Waiting; w != nil && (w.Reason == "ErrImagePull" || w.Reason == "ImagePullBackOff") {
-				failure = fmt.Errorf("%s: %s", w.Reason, w.Message)
-			}
-			return failure != nil || status.ImageID != ""
+		if len(pod.Status.ContainerStatuses) == 0 {
+			return false
 		}
-		return false
+		status := pod.Status.ContainerStatuses[0]
+		if w := status.State.Waiting; w != nil && (w.Reason == "ErrImagePull" || w.Reason == "ImagePullBackOff") {
+			failure = fmt.Errorf("%s: %s", w.Reason, w.Message)
+		}
+		return failure != nil || status.ImageID != ""
 	})
 	return failure
 }

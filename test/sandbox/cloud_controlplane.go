@@ -163,7 +163,7 @@ func (st *site) reportControlPlane(ctx context.Context, kcp *controlplanev1.Kube
 		}
 	}
 	if len(versions) > 0 {
-		kcp.Status.Version = "v" + slices.MinFunc(versions, semver.Version.Compare).String()
+		kcp.Status.Version = "v" + slices.MinFunc(versions, semver.Version.Compare).String() //nolint:staticcheck // The real controller still sets it.
 	}
 	kcp.Status.Replicas, kcp.Status.UpToDateReplicas = ptr.To(int32(len(machines))), &upToDate
 	kcp.Status.ReadyReplicas, kcp.Status.AvailableReplicas = &ready, &ready

@@ -169,7 +169,7 @@ func (n *Node) SetLogin(host, user, password string) {
 	n.byHand[host] = login{Username: user, Password: password}
 }
 
-// LeaveAlone, called from OnBoot, makes the simulator create no Node and run no pod for this machine.
+// LeaveAlone makes the simulator create no Node and run no pod for this machine. Call it from OnBoot.
 // A real kubelet can then join under its Name and ProviderID.
 func (n *Node) LeaveAlone() { n.leftAlone.Store(true) }
 
@@ -187,7 +187,7 @@ func (n *Node) SetReady(ctx context.Context, ready bool) error {
 	})
 }
 
-func (n *Node) architecture() string {
+func (n *Node) architecture() string { //nolint:unparam // It varies on a host that is not amd64.
 	if n.OS == topology.Windows {
 		return "amd64"
 	}

@@ -133,13 +133,14 @@ func (r *Registry) serveToken(w http.ResponseWriter, req *http.Request) {
 	token := rand.Text()
 	who := anonymous
 	r.mu.Lock()
-	if grant == "refresh_token" {
+	switch {
+	case grant == "refresh_token":
 		if who = r.find(func(l *login) bool { return l.password == req.PostFormValue("refresh_token") }); who != nil {
 			user = who.user
 		}
-	} else if given {
+	case given:
 		who = r.findPassword(user, password)
-	} else if r.tokensNeedLogin {
+	case r.tokensNeedLogin:
 		who = nil
 	}
 	if who != nil {

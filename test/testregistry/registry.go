@@ -5,6 +5,7 @@ package testregistry
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -106,7 +107,7 @@ func Start(opts Options) (*Registry, error) {
 	}
 	listener := opts.Listener
 	if listener == nil {
-		if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+		if listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0"); err != nil {
 			return nil, fmt.Errorf("starting the registry: %w", err)
 		}
 	}
@@ -152,7 +153,7 @@ func (r *Registry) Reopen() error {
 	if r.server != nil {
 		return nil
 	}
-	listener, err := net.Listen(r.addr.Network(), r.addr.String())
+	listener, err := new(net.ListenConfig).Listen(context.Background(), r.addr.Network(), r.addr.String())
 	if err != nil {
 		return fmt.Errorf("reopening the registry: %w", err)
 	}

@@ -112,7 +112,7 @@ func TestOnlyPushedPlatformsAreFound(t *testing.T) {
 func TestAMirrorServesUnderItsOwnRoot(t *testing.T) {
 	r := start(t, testregistry.Options{APIRoot: "/v2/hub"}, "library/app:1")
 	for path, want := range map[string]int{"/v2/hub": http.StatusOK, "/v2": http.StatusNotFound} {
-		req, err := http.NewRequest(http.MethodHead, "https://"+r.Addr()+path+"/library/app/manifests/1", nil)
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodHead, "https://"+r.Addr()+path+"/library/app/manifests/1", nil)
 		if err != nil {
 			t.Fatal(err)
 		}

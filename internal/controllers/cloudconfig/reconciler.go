@@ -78,10 +78,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 			return ctrl.Result{}, retry
 		}
 	}
+	next := restInterval
 	if err != nil {
-		return ctrl.Result{RequeueAfter: faultInterval}, nil
+		next = faultInterval
 	}
-	return ctrl.Result{RequeueAfter: restInterval}, nil
+	return ctrl.Result{RequeueAfter: next}, nil
 }
 
 // load returns nil for a Cluster that does not ask for the config. It reads no pool, so that a fault in

@@ -46,12 +46,11 @@ func newBed(restart bool) *bed {
 	return b
 }
 
-func (b *bed) join(p *pool, name string) *member {
+func (b *bed) join(p *pool, name string) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: map[string]string{corev1.LabelOSStable: string(p.OS)}}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	m := &member{pool: p, node: node, pod: &corev1.Pod{}}
 	p.members, b.holds[m] = append(p.members, m), "boot"
-	return m
 }
 
 func (b *bed) members() []*member { return slices.Concat(b.pools[0].members, b.pools[1].members) }

@@ -66,7 +66,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	c, err := r.Load(ctx, cluster)
 	if problem.As(err) != nil {
 		// NodeCredentialsReady reports it, and the nodes keep what they have.
-		return ctrl.Result{}, nil
+		return ctrl.Result{}, nil //nolint:nilerr // Only an edit can fix it, and that requeues.
 	}
 	if err != nil {
 		return ctrl.Result{}, err
