@@ -101,6 +101,9 @@ func BenchmarkCallers(b *testing.B) {
 		b.Log(errors.Join(append(errs[:min(len(errs), 3)], theirErrs[:min(len(theirErrs), 3)]...)...))
 	}
 
+	if len(calls)+len(beyond) > 0 {
+		b.Log(calls, beyond)
+	}
 	judge(b, "50 callers over TLS for a minute, 10 pools", "no error", len(errs) == 0, "%d errors in %d calls, p99 %s", len(errs), len(ours), percentile(ours, 99).Round(time.Millisecond))
 	report("the same on walktemplates", "%d errors in %d calls, p99 %s", len(theirErrs), len(theirs), percentile(theirs, 99).Round(time.Millisecond))
 	judge(b, "API calls by a topology hook", "0", len(calls) == 0, "%d", calls.total())

@@ -27,7 +27,13 @@ var figures []figure
 
 // report records a figure that has no target.
 func report(name, format string, args ...any) {
-	figures = append(figures, figure{name: name, measured: fmt.Sprintf(format, args...)})
+	record(figure{name: name, measured: fmt.Sprintf(format, args...)})
+}
+
+// record also prints the figure at once, because the table comes many minutes later.
+func record(f figure) {
+	fmt.Printf("    %s: %s\n", f.name, f.measured)
+	figures = append(figures, f)
 }
 
 // judge records a figure beside its target, and fails the benchmark if that is missed.
@@ -38,7 +44,7 @@ func judge(b *testing.B, name, target string, met bool, format string, args ...a
 		f.verdict = "MISSED"
 		b.Errorf("%s: %s, but the target is %s", f.name, f.measured, f.target)
 	}
-	figures = append(figures, f)
+	record(f)
 }
 
 func printFigures(out io.Writer) {
