@@ -23,6 +23,8 @@ const (
 type Bootstrap struct {
 	*Object
 	dialect dialect
+	// args is the kubelet's flags as they were received. They lie deep, and are read again and again.
+	args Value
 }
 
 // dialect says where a provider's API keeps things.
@@ -81,14 +83,13 @@ func newBootstrap(o *Object) *Bootstrap {
 	b := &Bootstrap{Object: o, dialect: kubeadmWorker}
 	if providerOf(o) == RKE2 {
 		b.dialect = rke2
-		return b
-	}
-	if o.Is("KubeadmControlPlane") {
+	} else if o.Is("KubeadmControlPlane") {
 		b.dialect = kubeadmControlPlane
 	}
-	if strings.HasSuffix(o.APIVersion, "/v1beta2") {
+	if b.dialect.argStyle == argMap && strings.HasSuffix(o.APIVersion, "/v1beta2") {
 		b.dialect.argStyle = argObjects
 	}
+	b.args = o.Get(b.dialect.kubeletArgs...)
 	return b
 }
 
@@ -165,12 +166,11 @@ func (b *Bootstrap) RunAfterJoin(command string) { b.Append(b.dialect.after, com
 
 // KubeletArg returns a flag that the template gives to the kubelet of a joining node. The name has no dashes in front.
 func (b *Bootstrap) KubeletArg(name string) (value string, ok bool) {
-	args := b.Get(b.dialect.kubeletArgs...)
 	if b.dialect.argStyle == argMap {
-		arg := args.Get(name)
+		arg := b.args.Get(name)
 		return arg.String(), arg.Exists()
 	}
-	for _, arg := range args.Items() {
+	for _, arg := range b.args.Items() {
 		argName, argValue := arg.Get("name").String(), arg.Get("value").String()
 		if b.dialect.argStyle == argStrings {
 			argName, argValue, _ = strings.Cut(strings.TrimLeft(arg.String(), "- "), "=")

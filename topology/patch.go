@@ -38,9 +38,11 @@ func (o *Object) Append(path []string, value any, mark string) {
 
 // patchWriter turns edits into JSON patches. One serves a whole request, which may have hundreds of objects.
 type patchWriter struct {
-	operations []operation
-	ensured    []string
-	pointer    []byte
+	operations     []operation
+	ensured        []string
+	pointer, words []byte
+	// pointers spares each pool a copy of the same few.
+	pointers map[string]string
 }
 
 var (
@@ -74,7 +76,7 @@ func (w *patchWriter) write(o *Object) ([]byte, error) {
 	w.ensure(o.metadata, emptyObject)
 	w.descend("annotations")
 	w.ensure(o.metadata.Get("annotations"), emptyObject)
-	w.operations = append(w.operations, operation{"add", stampPointer, stamp(o.edits)})
+	w.operations = append(w.operations, operation{"add", stampPointer, w.stamp(o.edits)})
 	return json.Marshal(w.operations)
 }
 
@@ -91,7 +93,16 @@ func (w *patchWriter) writeEdit(o *Object, e *edit) {
 		w.ensure(current, emptyList)
 		w.descend("-")
 	}
-	w.operations = append(w.operations, operation{"add", string(w.pointer), e.value})
+	w.operations = append(w.operations, operation{"add", w.currentPointer(), e.value})
+}
+
+func (w *patchWriter) currentPointer() string {
+	pointer, ok := w.pointers[string(w.pointer)]
+	if !ok {
+		pointer = string(w.pointer)
+		w.pointers[pointer] = pointer
+	}
+	return pointer
 }
 
 func (w *patchWriter) descend(step string) {
@@ -103,7 +114,7 @@ func (w *patchWriter) ensure(current Value, empty any) {
 	if current.Exists() {
 		return
 	}
-	if pointer := string(w.pointer); !slices.Contains(w.ensured, pointer) {
+	if pointer := w.currentPointer(); !slices.Contains(w.ensured, pointer) {
 		w.ensured = append(w.ensured, pointer)
 		w.operations = append(w.operations, operation{"add", pointer, empty})
 	}

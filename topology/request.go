@@ -146,7 +146,7 @@ func (h *holder) addTo(c *Cluster, inspect Inspector) error {
 func (r *Request) Patches() ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
 	var (
 		patches []runtimehooksv1.GeneratePatchesResponseItem
-		writer  patchWriter
+		writer  = patchWriter{pointers: map[string]string{}}
 	)
 	for i, o := range r.objects {
 		patch, err := writer.write(o)
@@ -154,6 +154,7 @@ func (r *Request) Patches() ([]runtimehooksv1.GeneratePatchesResponseItem, error
 			return nil, fmt.Errorf("encoding the patch for %s: %w", o, err)
 		}
 		if patch != nil {
+			patches = slices.Grow(patches, len(r.objects)-i)
 			patches = append(patches, runtimehooksv1.GeneratePatchesResponseItem{
 				UID: r.items[i].UID, PatchType: runtimehooksv1.JSONPatchType, Patch: patch,
 			})

@@ -15,8 +15,8 @@ import (
 // ValidateTopology sees only the last patch's variables, so it cannot work out what should be there.
 // The stamp tells it. It lives in the template's own annotations, which survive a patch that replaces
 // the spec and whose change replaces no machine.
-func stamp(edits []edit) string {
-	words := make([]byte, 0, 512)
+func (w *patchWriter) stamp(edits []edit) string {
+	words := w.words[:0]
 	for _, e := range edits {
 		if e.mark == "" {
 			continue
@@ -25,13 +25,18 @@ func stamp(edits []edit) string {
 		for _, step := range e.path {
 			words, separator = append(append(words, separator), step...), '/'
 		}
-		words = append(append(words, '='), checksum(e.mark)...)
+		words = append(words, '=')
+		// The mark goes through the buffer, which spares a copy of it on the heap.
+		end := len(words)
+		words = append(words, e.mark...)
+		words = appendChecksum(words[:end], words[end:])
 	}
+	w.words = words
 	return strings.TrimPrefix(string(words), " ")
 }
 
-func checksum(mark string) string {
-	return strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(mark))), 16)
+func appendChecksum(to, mark []byte) []byte {
+	return strconv.AppendUint(to, uint64(crc32.ChecksumIEEE(mark)), 16)
 }
 
 // CheckStamp refuses a template that has lost something that Latchkey added to it.
@@ -44,7 +49,7 @@ func (o *Object) CheckStamp() error {
 		path, want, _ := strings.Cut(word, "=")
 		if path != scanned {
 			scanned, present = path, present[:0]
-			o.Get(strings.Split(path, "/")...).eachString(func(s string) { present = append(present, checksum(s)) })
+			o.Get(strings.Split(path, "/")...).eachString(func(s string) { present = append(present, string(appendChecksum(nil, []byte(s)))) })
 		}
 		if !slices.Contains(present, want) {
 			return fmt.Errorf("%s: a later patch removed what Latchkey added to %s. List the latchkey patch last in the ClusterClass's spec.patches",
