@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/inventory"
 )
 
 // clusterIndex finds objects by the label that names their Cluster.
@@ -64,7 +65,10 @@ func trim(cached any) (any, error) {
 	trimMetadata(object)
 	switch object := object.(type) {
 	case *unstructured.Unstructured:
-		return compact(object)
+		return inventory.Compact(object)
+	case *clusterv1.Cluster:
+		// The decoder leaves up to half of the list spare.
+		object.Status.Conditions = slices.Clone(object.Status.Conditions)
 	case *clusterv1.Machine:
 		// A Machine's conditions are written one at a time, where a Cluster's are patched as a whole.
 		own := conditions.Get(object, v1alpha1.RegistryPullVerifiedCondition)
@@ -121,7 +125,7 @@ func (r *Router) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	if err := r.readerFor(into).Get(ctx, key, into, options...); err != nil {
 		return err
 	}
-	return expand(into)
+	return inventory.Expand(into, options...)
 }
 
 // List implements client.Reader.
@@ -133,7 +137,7 @@ func (r *Router) List(ctx context.Context, into client.ObjectList, options ...cl
 	if err := reader.List(ctx, into, options...); err != nil {
 		return err
 	}
-	return expand(into)
+	return inventory.Expand(into)
 }
 
 // throughIndex spares a list of one Cluster's objects the search of its whole namespace.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capi-latchkey/latchkey/internal/inventory"
 )
 
 func TestACachedProvidersObjectKeepsWhatWatchesReadAndComesBackWhole(t *testing.T) {
@@ -30,7 +32,7 @@ func TestACachedProvidersObjectKeepsWhatWatchesReadAndComesBackWhole(t *testing.
 	}
 
 	list := &unstructured.UnstructuredList{Items: []unstructured.Unstructured{*small.DeepCopy(), *original.DeepCopy()}}
-	if err := expand(list); err != nil {
+	if err := inventory.Expand(list); err != nil {
 		t.Fatal(err)
 	}
 	for _, item := range list.Items {

@@ -14,10 +14,10 @@ import (
 
 const (
 	// headroom is how much garbage may gather between two collections.
-	headroom = 32 << 20
+	headroom = 20 << 20
 
 	// Below minPercent, the collector's share of the CPU would grow with the fleet.
-	minPercent = 20
+	minPercent = 10
 	maxPercent = 400
 )
 

@@ -37,13 +37,14 @@ func NamesVariables(cluster *clusterv1.Cluster) bool {
 		slices.ContainsFunc(declaredPools(cluster), func(p declaredPool) bool { return ours(p.overrides) })
 }
 
-// Class returns the Cluster's class if it has Latchkey's patch, and otherwise nil.
+// Class returns the Cluster's class if it has Latchkey's patch, and otherwise nil. It belongs to the
+// reader's cache and must not be changed.
 func Class(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (*clusterv1.ClusterClass, error) {
 	if !cluster.Spec.Topology.IsDefined() {
 		return nil, nil
 	}
 	class := &clusterv1.ClusterClass{}
-	if err := reader.Get(ctx, cluster.GetClassKey(), class); err != nil {
+	if err := reader.Get(ctx, cluster.GetClassKey(), class, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("reading ClusterClass %s: %w", cluster.GetClassKey(), err)
 	}
 	if !OptedIn(class) {

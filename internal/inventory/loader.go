@@ -133,14 +133,14 @@ func (l *loader) objectOrKind(ctx context.Context, ref clusterv1.ContractVersion
 
 // Object reads a provider's object, at the API version that Cluster API uses for it.
 func Object(ctx context.Context, reader client.Reader, namespace string, ref clusterv1.ContractVersionedObjectReference) (*topology.Object, error) {
-	return view(external.GetObjectFromContractVersionedRef(ctx, reader, ref, namespace))
+	return view(external.GetObjectFromContractVersionedRef(ctx, compactReader{reader}, ref, namespace))
 }
 
 func view(object *unstructured.Unstructured, err error) (*topology.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	raw, err := object.MarshalJSON()
+	raw, err := jsonOf(object)
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s %s: %w", object.GetKind(), object.GetName(), err)
 	}

@@ -99,9 +99,9 @@ func parseKubeconfig(text []byte) (*rest.Config, error) {
 	return config, nil
 }
 
-// probe asks for the root, which needs a valid login and no storage.
+// probe asks for the version, which is short, needs no storage, and is refused for a login that has expired.
 func (n *connection) probe(ctx context.Context) error {
-	return n.prober.Get().AbsPath("/").SetHeader("Accept", runtime.ContentTypeJSON).Timeout(probeTimeout).Do(ctx).Error()
+	return n.prober.Get().AbsPath("/version").SetHeader("Accept", runtime.ContentTypeJSON).Timeout(probeTimeout).Do(ctx).Error()
 }
 
 func (n *connection) close() {
