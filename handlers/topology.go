@@ -38,8 +38,8 @@ func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest) ([]runtim
 		return nil, err
 	}
 	// Machines would roll onto a derived Secret that nobody writes, and no lifecycle hook is asked before that.
-	if !h.serves(r.Cluster.Namespace) {
-		return nil, unseen(r.Cluster.Namespace, r.Cluster.Name)
+	if !h.serves(r.Namespace) {
+		return nil, unseen(r.Namespace, r.Name)
 	}
 	if err := derive.Patch(h.options.Platforms, r.Cluster); err != nil {
 		return nil, err

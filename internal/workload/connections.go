@@ -97,7 +97,7 @@ func (c *Connections) reconcile(ctx context.Context, req ctrl.Request) (ctrl.Res
 	switch s := c.state(key); {
 	case client.IgnoreNotFound(err) != nil:
 		return ctrl.Result{}, err
-	case err != nil || !c.options.Wanted(ctx, cluster):
+	case apierrors.IsNotFound(err) || !c.options.Wanted(ctx, cluster):
 		c.forget(key)
 		return ctrl.Result{}, nil
 	case s.connection != nil && s.connection.uid != cluster.UID:

@@ -76,7 +76,7 @@ func (p *pass) watch(ctx context.Context) error {
 	}
 	return p.Workload.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
 		Name: name + "-nodes", Watcher: p.controller, Kind: &corev1.Node{},
-		EventHandler: p.reconciler.gathering(toCluster),
+		EventHandler: p.gathering(toCluster),
 		Predicates:   []predicate.Predicate{changed(nodeChanged)},
 	}))
 }
