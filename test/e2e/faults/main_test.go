@@ -131,22 +131,17 @@ func leader(ctx context.Context, replicas ...*sandbox.Latchkey) *sandbox.Latchke
 	return nil
 }
 
-// repeat runs step in the background, with a pause after each run, until stop is called or the test ends.
-func repeat(t *testing.T, pause time.Duration, step func(context.Context)) (stop func()) {
+// repeat runs step in the background, with a pause after each run, until the test ends.
+func repeat(t *testing.T, pause time.Duration, step func(context.Context)) {
 	t.Helper()
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx := t.Context()
 	var running sync.WaitGroup
 	running.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(pause) {
 			step(ctx)
 		}
 	})
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	t.Cleanup(stop)
-	return stop
+	t.Cleanup(running.Wait)
 }
 
 func readLog(t *testing.T, l *sandbox.Latchkey) string {
