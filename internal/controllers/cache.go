@@ -27,7 +27,7 @@ const clusterIndex = "cluster"
 
 // CacheOptions are the options of the management cluster's cache. No namespaces means all.
 func CacheOptions(namespaces []string) cache.Options {
-	options := cache.Options{DefaultTransform: trim}
+	options := cache.Options{DefaultTransform: trim, NewInformer: newPagingInformer}
 	if len(namespaces) > 0 {
 		options.DefaultNamespaces = map[string]cache.Config{}
 		for _, namespace := range namespaces {
@@ -78,6 +78,7 @@ func trim(cached any) (any, error) {
 		}
 	case *clusterv1.MachineDeployment:
 		object.Status.Conditions, object.Status.Deprecated = nil, nil
+		object.Spec.Selector, object.Spec.Template.ObjectMeta = metav1.LabelSelector{}, clusterv1.ObjectMeta{}
 	}
 	return object, nil
 }

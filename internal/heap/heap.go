@@ -28,7 +28,7 @@ func Pace(ctx context.Context) {
 	}
 	// The collector's percentage is of both.
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
-	ticker := time.NewTicker(time.Second)
+	ticker := time.NewTicker(250 * time.Millisecond)
 	defer ticker.Stop()
 	for current := 100; ; {
 		select {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -12,13 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -29,10 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
-const (
-	callTimeout = 10 * time.Second
-	listTimeout = 2 * time.Minute
-)
+const callTimeout = 10 * time.Second
 
 // connection is the way to one workload cluster.
 type connection struct {
@@ -137,26 +133,17 @@ func (n *connection) startMirror(kind schema.GroupVersionKind) (*mirror, error) 
 	if err != nil {
 		return nil, err
 	}
-	// A client's own time-out would cost each watch a goroutine. The server ends a watch within ten
-	// minutes, and the health probe notices a server that does not.
 	api, err := apiutil.RESTClientForGVK(kind, false, false, n.config, n.owner.codecs, &http.Client{Transport: n.transport})
 	if err != nil {
 		return nil, err
 	}
-	events := toolscache.NewFilteredListWatchFromClient(api, mapping.Resource.Resource, metav1.NamespaceAll, func(options *metav1.ListOptions) {
-		if selector := n.owner.options.Selectors[kind.Kind]; selector != nil {
-			options.LabelSelector = selector.String()
-		}
-	})
-	list := events.ListWithContextFunc
-	events.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		ctx, cancel := context.WithTimeout(ctx, listTimeout)
-		defer cancel()
-		return list(ctx, options)
+	f := &feed{api: api, objectType: reflect.TypeOf(example), mirror: newMirror(mapping.Resource.GroupResource(), n.owner.options.Trim)}
+	f.protobuf, _ = runtime.SerializerInfoForMediaType(n.owner.codecs.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
+	if selector := n.owner.options.Selectors[kind.Kind]; selector != nil {
+		f.selector = selector.String()
 	}
-	m := newMirror(mapping.Resource.GroupResource(), n.owner.options.Trim)
-	go toolscache.NewReflectorWithOptions(events, example, m, toolscache.ReflectorOptions{Name: "workload"}).RunWithContext(n.ctx)
-	return m, nil
+	go f.run(n.ctx)
+	return f.mirror, nil
 }
 
 // synced waits for the mirror's first list. It refuses a mirror that has stopped, since that may be stale.

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// mirror holds the objects of one kind. It is the store of a client-go Reflector, and calls its
-// subscribers directly, where an informer has a queue and goroutines for each.
+// mirror holds the objects of one kind. It calls its subscribers directly, where an informer has a queue
+// and goroutines for each.
 type mirror struct {
 	resource schema.GroupResource
 	trim     func(client.Object)
@@ -37,25 +37,12 @@ func newMirror(resource schema.GroupResource, trim func(client.Object)) *mirror 
 	return &mirror{resource: resource, trim: trim, listed: make(chan struct{})}
 }
 
-// Add implements cache.ReflectorStore.
-func (m *mirror) Add(o any) error { return m.Update(o) }
-
-// Update implements cache.ReflectorStore.
-func (m *mirror) Update(o any) error {
-	after := o.(client.Object)
-	m.trim(after)
-	m.change(client.ObjectKeyFromObject(after), after)
-	return nil
+func (m *mirror) put(o client.Object) {
+	m.trim(o)
+	m.change(client.ObjectKeyFromObject(o), o)
 }
 
-// Delete implements cache.ReflectorStore.
-func (m *mirror) Delete(o any) error {
-	m.change(client.ObjectKeyFromObject(o.(client.Object)), nil)
-	return nil
-}
-
-// Resync implements cache.ReflectorStore.
-func (m *mirror) Resync() error { return nil }
+func (m *mirror) remove(o client.Object) { m.change(client.ObjectKeyFromObject(o), nil) }
 
 // change removes the object if after is nil.
 func (m *mirror) change(key client.ObjectKey, after client.Object) {
@@ -72,11 +59,10 @@ func (m *mirror) change(key client.ObjectKey, after client.Object) {
 	m.tell(before, after)
 }
 
-// Replace implements cache.ReflectorStore. Subscribers learn what changed while there was no watch.
-func (m *mirror) Replace(items []any, _ string) error {
+// replace tells the subscribers what changed while there was no watch.
+func (m *mirror) replace(items []client.Object) {
 	objects := make(map[client.ObjectKey]client.Object, len(items))
-	for _, item := range items {
-		o := item.(client.Object)
+	for _, o := range items {
 		m.trim(o)
 		objects[client.ObjectKeyFromObject(o)] = o
 	}
@@ -97,7 +83,6 @@ func (m *mirror) Replace(items []any, _ string) error {
 	for key, after := range objects {
 		m.tell(old[key], after)
 	}
-	return nil
 }
 
 func (m *mirror) tell(before, after client.Object) {

@@ -138,7 +138,7 @@ func newPodMirror() *mirror {
 
 func TestSubscribersLearnOfEveryChangeEvenAcrossALostWatch(t *testing.T) {
 	m := newPodMirror()
-	must(t, m.Replace([]any{pod("a", "stays", "1"), pod("a", "goes", "2"), pod("a", "reborn", "3")}, ""))
+	m.replace([]client.Object{pod("a", "stays", "1"), pod("a", "goes", "2"), pod("a", "reborn", "3")})
 	var seen []string
 	note := func(verb string, o any) { seen = append(seen, verb+" "+string(o.(*corev1.Pod).UID)) }
 	expect := func(want ...string) {
@@ -152,15 +152,18 @@ func TestSubscribersLearnOfEveryChangeEvenAcrossALostWatch(t *testing.T) {
 		AddFunc: func(o any) { note("add", o) }, UpdateFunc: func(_, o any) { note("update", o) }, DeleteFunc: func(o any) { note("delete", o) },
 	})
 	expect("add 1", "add 2", "add 3")
-	must(t, m.Replace([]any{pod("a", "stays", "1"), pod("a", "reborn", "4"), pod("a", "new", "5")}, ""))
+	m.replace([]client.Object{pod("a", "stays", "1"), pod("a", "reborn", "4"), pod("a", "new", "5")})
 	expect("add 4", "add 5", "delete 2", "delete 3", "update 1")
-	must(t, errors.Join(m.Add(pod("b", "new", "6")), m.Update(pod("a", "new", "5")), m.Delete(pod("a", "stays", "1")), m.Delete(pod("a", "unknown", "7"))))
+	m.put(pod("b", "new", "6"))
+	m.put(pod("a", "new", "5"))
+	m.remove(pod("a", "stays", "1"))
+	m.remove(pod("a", "unknown", "7"))
 	expect("add 6", "delete 1", "update 5")
 }
 
 func TestReadsSelectAndGetTrimmedCopies(t *testing.T) {
 	m := newPodMirror()
-	must(t, m.Replace([]any{pod("a", "one", "1"), pod("a", "two", "2"), pod("b", "one", "3")}, ""))
+	m.replace([]client.Object{pod("a", "one", "1"), pod("a", "two", "2"), pod("b", "one", "3")})
 	for want, options := range map[int][]client.ListOption{
 		3: {client.UnsafeDisableDeepCopy}, 2: {client.InNamespace("a")}, 1: {client.Limit(1)}, 0: {client.InNamespace("b"), client.MatchingLabels{"name": "two"}},
 	} {
