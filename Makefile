@@ -35,7 +35,7 @@ sandbox: sandbox-tools ## Keep a management cluster up, and print its kubeconfig
 	@echo "Building the sandbox" && go build -o bin/demo ./test/demo
 	@exec bin/demo -stay
 
-test: tools lint verify test-all test-race ## Lint, and run every test
+test: tools lint verify test-race test-all ## Lint, and run every test
 
 test-unit: ## Run the tests that need only Go
 	go test -short ./...
@@ -45,10 +45,10 @@ test-all: tools
 	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
 	@if [ -n "$$CI" ] && grep '"Action":"skip".*"Test":' bin/tests.json; then echo "CI allows no skipped test."; exit 1; fi
 
-test-race: .cache/bin/gotestsum ## Run the unit tests under the race detector
+test-race: ## Run the unit tests under the race detector
 	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \
 	echo "Running the unit tests under the race detector"; \
-	CGO_ENABLED=1 gotestsum --format-hide-empty-pkg --hide-summary=skipped -- -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./...
+	CGO_ENABLED=1 go test -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./...
 
 # The Linux installer is left to its own test, which gives shellcheck the parts as one script.
 lint: ## Run go vet, golangci-lint and shellcheck
