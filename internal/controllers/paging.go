@@ -20,10 +20,9 @@ func newPagingInformer(plain toolscache.ListerWatcher, kind runtime.Object, resy
 	return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
 		WatchFuncWithContext: source.WatchWithContext,
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			// The server ignores the limit of a list at "any version".
-			if options.ResourceVersion == "0" {
-				options.ResourceVersion = ""
-			}
+			// Only the latest state can be listed in pages. At "any version" the server ignores the limit,
+			// and a version with a limit gets exactly that old state, from which no watch can start.
+			options.ResourceVersion = ""
 			options.Limit = min(options.Limit, pageSize)
 			page, err := source.ListWithContext(ctx, options)
 			if err != nil {

@@ -146,7 +146,7 @@ func (n *connection) startMirror(kind schema.GroupVersionKind) (*mirror, error) 
 	return f.mirror, nil
 }
 
-// synced waits for the mirror's first list. It refuses a mirror that has stopped, since that may be stale.
+// synced waits for the mirror's first list. It refuses a mirror that has stopped or cannot list, since that may be stale.
 func (n *connection) synced(ctx context.Context, o runtime.Object) (*mirror, error) {
 	m, err := n.mirrorOf(o)
 	if err != nil {
@@ -163,5 +163,5 @@ func (n *connection) synced(ctx context.Context, o runtime.Object) (*mirror, err
 	if n.ctx.Err() != nil {
 		return nil, clustercache.ErrClusterNotConnected
 	}
-	return m, nil
+	return m, m.stale()
 }

@@ -47,6 +47,7 @@ func (f *feed) run(ctx context.Context) {
 	delay := relistBackoff.DelayWithReset(clock.RealClock{}, 2*time.Minute)
 	for {
 		version, err := f.list(ctx)
+		f.mirror.fail(err)
 		for err == nil {
 			version, err = f.watch(ctx, version)
 		}
@@ -72,7 +73,18 @@ func (f *feed) list(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return f.request(options).Do(ctx).Get()
+		page, err := f.request(options).Do(ctx).Get()
+		if err != nil {
+			return nil, err
+		}
+		// A large cluster's Nodes are mostly their lists of images, which must not pile up.
+		return page, meta.EachListItem(page, func(item runtime.Object) error {
+			o, err := f.expected(item)
+			if err == nil {
+				f.mirror.trim(o)
+			}
+			return err
+		})
 	}).ListWithAlloc(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", err

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"sync"
@@ -31,6 +32,8 @@ type mirror struct {
 	mu      sync.RWMutex
 	objects map[client.ObjectKey]client.Object
 	claimed []string
+	// failure is why the last list failed. The objects may be stale until the next one succeeds.
+	failure error
 }
 
 func newMirror(resource schema.GroupResource, trim func(client.Object)) *mirror {
@@ -59,6 +62,22 @@ func (m *mirror) change(key client.ObjectKey, after client.Object) {
 	m.tell(before, after)
 }
 
+func (m *mirror) fail(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.failure = err
+}
+
+// stale returns an error while the mirror cannot be brought up to date.
+func (m *mirror) stale() error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.failure != nil {
+		return fmt.Errorf("listing the workload cluster's %s: %w", m.resource.Resource, m.failure)
+	}
+	return nil
+}
+
 // replace tells the subscribers what changed while there was no watch.
 func (m *mirror) replace(items []client.Object) {
 	objects := make(map[client.ObjectKey]client.Object, len(items))
@@ -70,7 +89,7 @@ func (m *mirror) replace(items []client.Object) {
 	defer m.changing.Unlock()
 	m.mu.Lock()
 	old := m.objects
-	m.objects = objects
+	m.objects, m.failure = objects, nil
 	m.mu.Unlock()
 	if old == nil {
 		close(m.listed)

@@ -17,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -184,4 +185,21 @@ func TestReadsSelectAndGetTrimmedCopies(t *testing.T) {
 	if err := m.get(client.ObjectKey{Namespace: "b", Name: "two"}, &corev1.Pod{}); !apierrors.IsNotFound(err) {
 		t.Errorf("a missing pod gives %v", err)
 	}
+}
+
+func TestAMirrorIsNotReadWhileItsListsFail(t *testing.T) {
+	scheme, m := runtime.NewScheme(), newPodMirror()
+	must(t, corev1.AddToScheme(scheme))
+	reader := cachedClient{connection: &connection{
+		owner: newConnections(nil, scheme, Options{}), ctx: t.Context(),
+		mirrors: map[schema.GroupVersionKind]*mirror{corev1.SchemeGroupVersion.WithKind("Pod"): m},
+	}}
+	m.replace(nil)
+	down := errors.New("etcd is down")
+	m.fail(down)
+	if err := reader.List(t.Context(), &corev1.PodList{}); !errors.Is(err, down) {
+		t.Errorf("got %v", err)
+	}
+	m.replace(nil)
+	must(t, reader.List(t.Context(), &corev1.PodList{}))
 }

@@ -147,8 +147,9 @@ func BenchmarkHangingClusters(b *testing.B) {
 	f.start()
 	f.awaitVerified(sick...)
 	f.settle(still)
-	usual := f.timeNewcomers("before", 15, 300*time.Millisecond)
+	usual := f.timeNewcomers("before", 31, 300*time.Millisecond)
 
+	f.take()
 	// The recheck gives each of them a probe to hang in. A minute covers the health probes' failures, the
 	// loss of the connections and the first tries to get them back.
 	f.each(len(sick), func(ctx context.Context, i int) error {
@@ -157,10 +158,9 @@ func BenchmarkHangingClusters(b *testing.B) {
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"1"}}}`, v1alpha1.RecheckAnnotation)
 		return f.sandbox.Client.Patch(ctx, cluster, client.RawPatch(types.MergePatchType, patch))
 	})
-	f.take()
 	during := f.timeNewcomers("during", 31, 2*time.Second)
 	callers := map[string]bool{}
-	for c := range f.take().workload {
+	for c := range f.take().workload.only(call.isWork) {
 		callers[c.caller] = true
 	}
 	for _, m := range sick {
@@ -168,9 +168,11 @@ func BenchmarkHangingClusters(b *testing.B) {
 			b.Fatalf("no call hung on %s", m.name)
 		}
 	}
-	median, before := percentile(during, 50), percentile(usual, 50)
-	judge(b, fmt.Sprintf("verifying a Cluster while %d hang", len(sick)), "at most 2x its usual time", ratio(median, before) <= 2,
-		"%.2fx (%s against %s, slowest %s)", ratio(median, before), median.Round(time.Millisecond), before.Round(time.Millisecond), percentile(during, 100).Round(time.Millisecond))
+	// Blocked workers would spoil only the few samples that met them, so the slowest is judged.
+	slowest, before := percentile(during, 100), percentile(usual, 100)
+	judge(b, fmt.Sprintf("verifying a Cluster while %d hang", len(sick)), "at most 2x its usual time", ratio(slowest, before) <= 2,
+		"%.2fx (slowest %s against %s; medians %s and %s)", ratio(slowest, before), slowest.Round(time.Millisecond), before.Round(time.Millisecond),
+		percentile(during, 50).Round(time.Millisecond), percentile(usual, 50).Round(time.Millisecond))
 }
 
 // timeNewcomers adds healthy Clusters one by one, and returns the time from each one's creation until it is verified.
