@@ -35,7 +35,7 @@ func ConnectWorkloads(_ context.Context, mgr ctrl.Manager, qps float32, burst in
 		return nil, err
 	}
 	return workload.Setup(mgr, workload.Options{
-		Secrets: kubeconfigReader{mgr.GetAPIReader()},
+		Secrets: mgr.GetAPIReader(),
 		Wanted: func(ctx context.Context, cluster *clusterv1.Cluster) bool {
 			return NeedsWorkload(ctx, mgr.GetClient(), cluster)
 		},

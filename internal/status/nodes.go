@@ -2,7 +2,6 @@ package status
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -10,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/internal/workload"
 )
 
 // NodeLister lists the nodes of a Cluster's workload cluster.
@@ -45,43 +44,10 @@ func NodesByKubeconfigSecret(management client.Reader, timeout time.Duration) No
 		if err := management.Get(ctx, key, secret); err != nil {
 			return nil, err
 		}
-		config, err := selfContained(secret.Data["value"])
+		config, err := workload.ParseKubeconfig(secret.Data["value"])
 		if err != nil {
-			return nil, fmt.Errorf("the Secret %s %w. Give --workload-kubeconfig", key, err)
+			return nil, fmt.Errorf("the kubeconfig in Secret %s %w, or give --workload-kubeconfig", key, err)
 		}
 		return NodesOf(config, timeout)(ctx, cluster)
 	}
-}
-
-// selfContained refuses a kubeconfig that would run a program or read a file. A tenant may have
-// written it, and this is an administrator's machine.
-func selfContained(kubeconfig []byte) (*rest.Config, error) {
-	// The parser's errors quote their input.
-	unusable := errors.New("holds no usable kubeconfig")
-	parsed, err := clientcmd.Load(kubeconfig)
-	if err != nil {
-		return nil, unusable
-	}
-	if reachesOut(parsed) {
-		return nil, errors.New("holds a kubeconfig that runs a program or reads a file")
-	}
-	config, err := clientcmd.NewDefaultClientConfig(*parsed, nil).ClientConfig()
-	if err != nil {
-		return nil, unusable
-	}
-	return config, nil
-}
-
-func reachesOut(config *clientcmdapi.Config) bool {
-	for _, user := range config.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" {
-			return true
-		}
-	}
-	for _, cluster := range config.Clusters {
-		if cluster.CertificateAuthority != "" {
-			return true
-		}
-	}
-	return false
 }

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -18,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
@@ -52,7 +50,7 @@ func (c *Connections) connect(ctx context.Context, cluster *clusterv1.Cluster) (
 	if err != nil {
 		return nil, fmt.Errorf("reading Secret %s-kubeconfig: %w", key, err)
 	}
-	config, err := parseKubeconfig(text)
+	config, err := ParseKubeconfig(text)
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig in Secret %s-kubeconfig %w", key, err)
 	}
@@ -80,19 +78,6 @@ func (c *Connections) connect(ctx context.Context, cluster *clusterv1.Cluster) (
 		return nil, err
 	}
 	return n, nil
-}
-
-// parseKubeconfig refuses plug-ins: whoever can write the Secret must not be able to run a program in Latchkey's pod.
-func parseKubeconfig(text []byte) (*rest.Config, error) {
-	config, err := clientcmd.RESTConfigFromKubeConfig(text)
-	switch {
-	case err != nil:
-		// The parser's errors quote their input.
-		return nil, errors.New("is not valid. Check that kubectl can use it")
-	case config.ExecProvider != nil || config.AuthProvider != nil:
-		return nil, errors.New("logs in through a plug-in. Put a token or a client certificate in the kubeconfig itself")
-	}
-	return config, nil
 }
 
 // probe asks for the version, which is short, needs no storage, and is refused for a login that has expired.

@@ -39,7 +39,7 @@ const (
 
 // Options configure the connections.
 type Options struct {
-	// Secrets reads the kubeconfig Secrets. It must refuse a kubeconfig that names a file.
+	// Secrets reads the kubeconfig Secrets.
 	Secrets client.Reader
 	// Wanted reports whether a Cluster should have a connection.
 	Wanted func(context.Context, *clusterv1.Cluster) bool

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,36 +30,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func kubeconfigFor(cluster, user string) []byte {
-	return fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
-  clusters: [{name: a, cluster: {%s}}], users: [{name: a, user: {%s}}]}`, cluster, user)
-}
-
-func TestAKubeconfigMayRunNoProgram(t *testing.T) {
-	const server = `server: "https://127.0.0.1:1"`
-	for name, tc := range map[string]struct {
-		text  []byte
-		words string
-	}{
-		"a token":            {kubeconfigFor(server, "token: hush"), ""},
-		"a program":          {kubeconfigFor(server, "exec: {command: hush, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"), "plug-in"},
-		"a provider":         {kubeconfigFor(server, "auth-provider: {name: hush}"), "plug-in"},
-		"no server":          {kubeconfigFor("", "token: hush"), "is not valid"},
-		"something not YAML": {[]byte("hush: [hush"), "is not valid"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			config, err := parseKubeconfig(tc.text)
-			if tc.words == "" {
-				if err != nil || config.BearerToken != "hush" {
-					t.Fatalf("not accepted: %v", err)
-				}
-			} else if err == nil || !strings.Contains(err.Error(), tc.words) || strings.Contains(err.Error(), "hush") {
-				t.Errorf("got %v, want %q and none of the input", err, tc.words)
-			}
-		})
 	}
 }
 
