@@ -52,11 +52,14 @@ func TestPlanAgreesWithClusterAPIWhileARunningClusterIsAdopted(t *testing.T) {
 
 			t.Log("the patch and the gates replace nothing")
 			a.change(t, []byte(a.run(t, a.files, "adopt", "-f", "-")))
-			machines, err := a.cluster.Machines(t.Context(), "second")
-			must(t, err)
-			if gates := machines[0].Spec.ReadinessGates; len(gates) != 1 || gates[0].ConditionType != v1alpha1.RegistryPullVerifiedCondition {
-				t.Fatalf("the Machine's gates are %v", gates)
-			}
+			sandboxtest.Eventually(t, "the MachineSet to pass the gate on to its Machine", func() error {
+				machines, err := a.cluster.Machines(t.Context(), "second")
+				must(t, err)
+				if gates := machines[0].Spec.ReadinessGates; len(gates) != 1 || gates[0].ConditionType != v1alpha1.RegistryPullVerifiedCondition {
+					return fmt.Errorf("its gates are %v", gates)
+				}
+				return nil
+			})
 
 			t.Log("a login for one pool replaces that pool")
 			const override = "/spec/topology/workers/machineDeployments/1/variables/overrides"
