@@ -6,6 +6,7 @@ package workload
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -72,6 +73,9 @@ type state struct {
 	// connection is nil while there is none.
 	connection *connection
 	health     clustercache.HealthCheckingState
+	// headStart brings a connection's first probe forward. A fleet connects all at once, and would otherwise
+	// probe in step for ever, and report a shared outage in one burst of writes.
+	headStart time.Duration
 }
 
 // Setup adds to the manager the controller that makes, probes and drops the connections.
@@ -117,7 +121,7 @@ func (s state) due() time.Time {
 	if s.connection == nil {
 		return s.health.LastProbeTime.Add(retryInterval)
 	}
-	return s.health.LastProbeTime.Add(probeInterval)
+	return s.health.LastProbeTime.Add(probeInterval - s.headStart)
 }
 
 // attend connects or probes, and tells the controllers if that changed what they can count on.
@@ -126,8 +130,10 @@ func (c *Connections) attend(ctx context.Context, cluster *clusterv1.Cluster, be
 	s := before
 	if s.connection == nil {
 		s.connection, err = c.connect(ctx, cluster)
+		s.headStart = rand.N(probeInterval)
 	} else {
 		err = s.connection.probe(ctx)
+		s.headStart = 0
 	}
 
 	s.health.LastProbeTime = time.Now()

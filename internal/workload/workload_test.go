@@ -33,10 +33,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestAConnectionFollowsTheHealthOfItsCluster(t *testing.T) {
-	var status atomic.Int32
+// connectionsTo returns Connections that know one Cluster, whose API server answers with the given status.
+func connectionsTo(t *testing.T, status *atomic.Int32, wanted *bool) (*Connections, client.ObjectKey) {
+	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) }))
-	defer server.Close()
+	t.Cleanup(server.Close)
 
 	scheme := runtime.NewScheme()
 	must(t, errors.Join(corev1.AddToScheme(scheme), clusterv1.AddToScheme(scheme)))
@@ -46,9 +47,31 @@ func TestAConnectionFollowsTheHealthOfItsCluster(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "demo-kubeconfig"},
 		Data:       map[string][]byte{"value": kubeconfigFor(fmt.Sprintf("server: %q", server.URL), "")},
 	}).Build()
+	options := Options{Secrets: management, Wanted: func(context.Context, *clusterv1.Cluster) bool { return *wanted }}
+	return newConnections(management, scheme, options), client.ObjectKeyFromObject(cluster)
+}
 
-	key, wanted, told := client.ObjectKeyFromObject(cluster), true, false
-	c := newConnections(management, scheme, Options{Secrets: management, Wanted: func(context.Context, *clusterv1.Cluster) bool { return wanted }})
+func TestConnectionsThatAreMadeTogetherDoNotProbeInStep(t *testing.T) {
+	var status atomic.Int32
+	status.Store(http.StatusOK)
+	c, key := connectionsTo(t, &status, new(true))
+	var waits []time.Duration
+	for range 40 {
+		_, err := c.reconcile(t.Context(), ctrl.Request{NamespacedName: key})
+		must(t, err)
+		s := c.state(key)
+		waits = append(waits, s.due().Sub(s.health.LastProbeTime))
+		c.forget(key)
+	}
+	if first, last := slices.Min(waits), slices.Max(waits); first <= 0 || last > probeInterval || last-first < probeInterval/2 {
+		t.Errorf("the first probes come after %s to %s", first, last)
+	}
+}
+
+func TestAConnectionFollowsTheHealthOfItsCluster(t *testing.T) {
+	var status atomic.Int32
+	wanted, told := true, false
+	c, key := connectionsTo(t, &status, &wanted)
 	c.listeners = append(c.listeners, func(client.ObjectKey) { told = true })
 
 	type outcome struct {
@@ -85,6 +108,9 @@ func TestAConnectionFollowsTheHealthOfItsCluster(t *testing.T) {
 
 		result, err := c.reconcile(t.Context(), ctrl.Request{NamespacedName: key})
 		must(t, err)
+		if now := c.state(key); overdue.connection == nil && now.connection != nil {
+			result.RequeueAfter += now.headStart
+		}
 		_, err = c.GetClient(t.Context(), key)
 		got := outcome{
 			!errors.Is(err, clustercache.ErrClusterNotConnected), told,

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -57,8 +56,6 @@ func Setup(mgr ctrl.Manager, env *controllers.Env, options Options) error {
 	}
 	r := &reconciler{Env: env, options: options, clusters: map[client.ObjectKey]*memory{}}
 	derived := predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetLabels()[v1alpha1.DerivedLabel] != "" })
-	// A health probe runs every ten seconds, so this is its first failure.
-	firstFailure := clustercache.WatchForProbeFailure(10 * time.Second)
 
 	var err error
 	r.controller, err = env.ForClusters(mgr, name, v1alpha1.NodeCredentialsReadyCondition, v1alpha1.RegistryPullVerifiedCondition).
@@ -69,7 +66,7 @@ func Setup(mgr ctrl.Manager, env *controllers.Env, options Options) error {
 		Watches(&clusterv1.Machine{}, r.gathering(controllers.ToCluster), builder.WithPredicates(changed(machineChanged))).
 		Watches(&clusterv1.MachinePool{}, r.gathering(controllers.ToCluster), builder.WithPredicates(changed(machinePoolChanged))).
 		Watches(controllers.SecretMetadata(), handler.EnqueueRequestsFromMapFunc(controllers.ToCluster), builder.WithPredicates(derived)).
-		WatchesRawSource(env.Workload.GetClusterSource(name, controllers.ToCluster, firstFailure)).
+		WatchesRawSource(env.Workload.GetClusterSource(name, controllers.ToCluster)).
 		Build(r)
 	if err != nil {
 		return err
