@@ -39,7 +39,8 @@ type session struct {
 	// quietUntil keeps probes from beginning after a rate limit or a failed call.
 	quietUntil time.Time
 	chores     sets.Set[string]
-	// troubles holds the last error of each kind of work, until that succeeds.
+	// troubles holds the last error of each kind of work, until that succeeds. A first failure has no text:
+	// it may pass, or the health probe may find its cause, and then it is not worth a write to the Cluster.
 	troubles map[string]string
 	cleaned  bool
 }
@@ -201,7 +202,11 @@ func (s *session) note(kind string, err error) {
 		delete(s.troubles, kind)
 		return
 	}
-	s.troubles[kind] = err.Error()
+	if _, again := s.troubles[kind]; again {
+		s.troubles[kind] = err.Error()
+	} else {
+		s.troubles[kind] = ""
+	}
 	ctrl.LoggerFrom(s.ctx).Error(err, "Failed to work in the workload cluster", "work", kind)
 }
 

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -13,6 +14,19 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/pullcheck"
 )
+
+func TestOnlyWorkThatKeepsFailingIsTrouble(t *testing.T) {
+	s, failure := newSession(t.Context(), nil, client.ObjectKey{}, nil, nil, nil), errors.New("forbidden")
+	defer s.cancel()
+	for i, step := range []struct {
+		err  error
+		want string
+	}{{failure, ""}, {nil, ""}, {failure, ""}, {failure, "forbidden"}, {failure, "forbidden"}, {nil, ""}} {
+		if s.note(sweeping, step.err); s.trouble() != step.want {
+			t.Errorf("step %d: the trouble is %q, want %q", i, s.trouble(), step.want)
+		}
+	}
+}
 
 func TestTheClustersNextProbe(t *testing.T) {
 	for name, tc := range map[string]struct {
