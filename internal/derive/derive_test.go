@@ -182,6 +182,37 @@ func TestABrokenSourceKeepsItsLastGoodBundleAndStopsNoOther(t *testing.T) {
 	}
 }
 
+func TestADamagedBundleThatCannotBeRebuiltIsWithheldAndReported(t *testing.T) {
+	const warning = "no good copy of " + registryKey
+	for name, damage := range map[string]func(good []byte) []byte{
+		"missing":      func([]byte) []byte { return nil },
+		"garbage":      func([]byte) []byte { return []byte("garbage") },
+		"cut short":    func(good []byte) []byte { return good[:len(good)/2] },
+		"not a bundle": func([]byte) []byte { return node.Pack(registryKey, []byte("text")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBed(t)
+			b.must(b.derive(day))
+			source, good := b.pull, b.secret.Data[registryKey]
+			b.pull = "{"
+			if err := b.derive(day); err == nil || strings.Contains(err.Error(), warning) {
+				t.Fatalf("with a good copy, the error is %v", err)
+			}
+
+			b.secret.Data[registryKey] = damage(good)
+			wantProblem(t, b.derive(day), v1alpha1.SourceInvalidReason, "default/pull", warning)
+			if _, kept := b.secret.Data[registryKey]; kept || b.revision() != "" {
+				t.Errorf("the key is kept (%t), or its revision (%q)", kept, b.revision())
+			}
+
+			b.pull = source
+			if b.must(b.derive(day)); !bytes.Equal(b.secret.Data[registryKey], good) {
+				t.Error("the bundle did not come back with its source")
+			}
+		})
+	}
+}
+
 func TestSourcesAreCheckedBeforeAnyPoolExists(t *testing.T) {
 	b := newBed(t)
 	b.created, b.variables[v1alpha1.RegistryAuthVariable] = false, `{"pullSecrets":[{"name":"absent","nodes":"Windows"}]}`

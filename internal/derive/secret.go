@@ -3,12 +3,14 @@ package derive
 import (
 	"crypto/rand"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
 
@@ -28,7 +30,8 @@ func (r *Result) Unwanted(secret *corev1.Secret) []string {
 }
 
 // Apply brings the derived Secret up to date, and removes the given keys. A key that could not be built
-// keeps its last good value. If the Secret would grow too large, it is left as it is.
+// keeps its last good value. If it has none, it is left out, so that a machine waits for it rather than
+// boot with garbage, and Err says so. If the Secret would grow too large, it is left as it is.
 func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) error {
 	data := maps.Clone(secret.Data)
 	if data == nil {
@@ -41,8 +44,13 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 	for _, key := range remove {
 		delete(data, key)
 	}
+	var lacking []string
 	for key, entry := range r.Entries {
 		if entry == nil {
+			if !isBundle(key, data[key]) {
+				delete(data, key)
+				lacking = append(lacking, key)
+			}
 			continue
 		}
 		data[key] = entry.Packed
@@ -66,5 +74,17 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 	}
 	secret.Data = data
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.RevisionsAnnotation, revisions.encode())
+	if p := problem.As(r.Err); p != nil && len(lacking) > 0 {
+		r.Err = problem.New(p.Reason, "%s Secret %s/%s has no good copy of %s to fall back on, so new machines that need it wait.",
+			p.Message, secret.Namespace, secret.Name, slices.Min(lacking))
+	}
 	return nil
+}
+
+func isBundle(key string, value []byte) bool {
+	plain, err := node.Unpack(key, value)
+	if err == nil {
+		_, err = node.ParseBundle(plain)
+	}
+	return err == nil
 }

@@ -98,6 +98,8 @@ func (o *output) judge(secret *corev1.Secret, gone bool) (lost []string, repaire
 		}
 		switch {
 		case bytes.Equal(before[key], o.last[key]):
+		case o.last[key] == nil && !good(before[key]):
+			// What the run had damaged is withheld until its source is back.
 		case !good(o.last[key]):
 			lost = append(lost, key)
 		case !good(before[key]):
