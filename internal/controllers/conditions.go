@@ -75,7 +75,7 @@ func (e *Env) SetCondition(ctx context.Context, cluster *clusterv1.Cluster, cond
 	})
 	if err == nil && turned {
 		kind := corev1.EventTypeNormal
-		if condition.Status == metav1.ConditionFalse {
+		if condition.Status == metav1.ConditionFalse && condition.Reason != v1alpha1.ProofPendingReason {
 			kind = corev1.EventTypeWarning
 		}
 		e.Event(cluster, kind, condition.Reason, condition.Type, fmt.Sprintf("%s is %s: %s", condition.Type, condition.Status, condition.Message))

@@ -1,20 +1,28 @@
 package controllers
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
+
+var clusterKind = clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind)
 
 // Derived describes a Secret that Latchkey keeps beside a Cluster.
 type Derived struct {
@@ -51,9 +59,16 @@ func (e *Env) ReadDerived(ctx context.Context, cluster *clusterv1.Cluster, d Der
 		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Type: clusterv1.ClusterSecretType}, nil
 	case err != nil:
 		return nil, fmt.Errorf("reading Secret %s: %w", key, err)
-	case !d.owns(cluster, secret) || secret.Type != clusterv1.ClusterSecretType || secret.Immutable != nil && *secret.Immutable:
+	case secret.Type == clusterv1.ClusterSecretType && !d.owns(cluster, secret) && util.IsOwnedByObject(secret, cluster, clusterKind.GroupKind()):
 		return nil, problem.New(v1alpha1.SecretConflictReason,
-			"Secret %s is not one that Latchkey made for this Cluster, but Latchkey needs that name. Rename or delete it.", key)
+			"Secret %s lacks Latchkey's labels. If Latchkey made it, label it %s=%s and %s=%s. Otherwise copy it to another name, and delete it.",
+			key, v1alpha1.DerivedLabel, d.Purpose, clusterv1.ClusterNameLabel, cluster.Name)
+	case secret.Type != clusterv1.ClusterSecretType || !d.owns(cluster, secret):
+		return nil, problem.New(v1alpha1.SecretConflictReason,
+			"Secret %s is not one that Latchkey made for this Cluster, but Latchkey needs that name. Copy it to another name, and delete it.", key)
+	case ptr.Deref(secret.Immutable, false):
+		return nil, problem.New(v1alpha1.SecretConflictReason,
+			"Secret %s is immutable, so Latchkey cannot update it. Check its sources, since it may be the last good copy. Then delete it to have it derived again.", key)
 	case format != "" && format != d.Format:
 		return nil, problem.New(v1alpha1.SecretConflictReason,
 			"Secret %s has the format %.8q, and this release of Latchkey knows %q. Upgrade Latchkey, or delete the Secret to have it derived again.",
@@ -77,7 +92,7 @@ func (e *Env) WriteDerived(ctx context.Context, cluster *clusterv1.Cluster, d De
 	metav1.SetMetaDataLabel(&secret.ObjectMeta, clusterv1.ClusterNameLabel, cluster.Name)
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.FormatAnnotation, d.Format)
 	secret.OwnerReferences = util.EnsureOwnerRef(secret.OwnerReferences, metav1.OwnerReference{
-		APIVersion: clusterv1.GroupVersion.String(), Kind: clusterv1.ClusterKind, Name: cluster.Name, UID: cluster.UID,
+		APIVersion: clusterKind.GroupVersion().String(), Kind: clusterKind.Kind, Name: cluster.Name, UID: cluster.UID,
 	})
 
 	switch exists, wanted := before.ResourceVersion != "", len(secret.Data) > 0; {
@@ -87,11 +102,21 @@ func (e *Env) WriteDerived(ctx context.Context, cluster *clusterv1.Cluster, d De
 		err = e.Client.Update(ctx, secret)
 	case exists && !wanted:
 		err = client.IgnoreNotFound(e.Client.Delete(ctx, secret, client.Preconditions{ResourceVersion: &before.ResourceVersion}))
+	default:
+		return nil
 	}
 	if err != nil {
 		return fmt.Errorf("writing Secret %s/%s: %w", secret.Namespace, secret.Name, err)
 	}
+	if keys := changedKeys(before.Data, secret.Data); len(keys) > 0 {
+		ctrl.LoggerFrom(ctx).Info("Changed the derived Secret", "Secret", klog.KObj(secret), "keys", keys)
+	}
 	return nil
+}
+
+func changedKeys(before, after map[string][]byte) []string {
+	keys := sets.List(sets.KeySet(before).Union(sets.KeySet(after)))
+	return slices.DeleteFunc(keys, func(key string) bool { return bytes.Equal(before[key], after[key]) })
 }
 
 // owns goes by labels, because a restore from a backup drops owner references.

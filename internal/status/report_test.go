@@ -38,9 +38,9 @@ func TestAClusterWhoseNodesLackNoProof(t *testing.T) {
 		"needs no release in the mode Warn":           {expired, func(s *pullcheck.Survey) { s.Topology.Variables.PullCheck.Mode = v1alpha1.PullCheckWarn }, ""},
 		"is held by name for a Secret in the way of its state": {expired, func(s *pullcheck.Survey) {
 			s.Cluster.Status.Conditions = append(s.Cluster.Status.Conditions, metav1.Condition{
-				Type: v1alpha1.RegistryPullVerifiedCondition, Status: metav1.ConditionFalse, Reason: v1alpha1.SecretConflictReason, Message: "Rename or delete it.",
+				Type: v1alpha1.RegistryPullVerifiedCondition, Status: metav1.ConditionFalse, Reason: v1alpha1.SecretConflictReason, Message: "Delete it.",
 			})
-		}, "Rename or delete it."},
+		}, "Delete it."},
 	} {
 		t.Run(name, func(t *testing.T) {
 			survey, now, report := upgraded(), time.Now(), &Report{}

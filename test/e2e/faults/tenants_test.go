@@ -182,7 +182,7 @@ func TestASecretOnADerivedNameIsNeitherFilledNorFollowed(t *testing.T) {
 	for condition, suffix := range map[string]string{
 		v1alpha1.NodeCredentialsReadyCondition: nodesSuffix, v1alpha1.CloudConfigReadyCondition: cloudSuffix, v1alpha1.RegistryPullVerifiedCondition: proofSuffix,
 	} {
-		waitFalse(t, c, condition, v1alpha1.SecretConflictReason, c.Namespace+"/"+c.Name+suffix+" ", "Rename or delete it")
+		waitFalse(t, c, condition, v1alpha1.SecretConflictReason, c.Namespace+"/"+c.Name+suffix+" ", "Copy it to another name")
 	}
 	_, err = c.WaitHeld(ctx, "BeforeClusterCreate", "is not one that Latchkey made")
 	must(t, err)
