@@ -28,7 +28,7 @@ const (
 //
 // Their caches hold Nodes, Latchkey's own pods, DaemonSets and ConfigMaps, and Secrets that have v1alpha1.DerivedLabel.
 // Their clients read Secrets and ConfigMaps from the API server.
-func ConnectWorkloads(_ context.Context, mgr ctrl.Manager, qps float32, burst int) (clustercache.ClusterCache, error) {
+func ConnectWorkloads(mgr ctrl.Manager, qps float32, burst int) (clustercache.ClusterCache, error) {
 	ours := labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedByValue})
 	derived, err := labels.Parse(v1alpha1.DerivedLabel)
 	if err != nil {

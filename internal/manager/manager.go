@@ -60,7 +60,7 @@ func Run(ctx context.Context, o *Options) error {
 	h := handlers.New(handlers.Options{Platforms: o.Platforms, Reader: mgr.GetClient(), APIReader: mgr.GetAPIReader(), Namespaces: o.namespaces})
 	if err := errors.Join(
 		h.Register(hooks.Server),
-		addControllers(ctx, mgr, o),
+		addControllers(mgr, o),
 		metrics.Registry.Register(controllers.Collector{Reader: mgr.GetClient()}),
 	); err != nil {
 		return err
@@ -131,8 +131,8 @@ func restConfig(o *Options) (*rest.Config, error) {
 	return config, nil
 }
 
-func addControllers(ctx context.Context, mgr ctrl.Manager, o *Options) error {
-	workload, err := controllers.ConnectWorkloads(ctx, mgr, o.workloadQPS, o.workloadBurst)
+func addControllers(mgr ctrl.Manager, o *Options) error {
+	workload, err := controllers.ConnectWorkloads(mgr, o.workloadQPS, o.workloadBurst)
 	if err != nil {
 		return err
 	}
