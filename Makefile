@@ -45,10 +45,14 @@ test-all: tools
 	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
 	@if [ -n "$$CI" ] && grep '"Action":"skip".*"Test":' bin/tests.json; then echo "CI allows no skipped test."; exit 1; fi
 
-test-race: ## Run the unit tests under the race detector
+# One scenario for each controller.
+RACE_SCENARIOS := TestOnePullSecretReaches|TestAWrongPassword|TestTheEarlyWarning|TestTheSkipAnnotation|TestCloudConfigIsDeliveredRepaired|TestEachCalico
+
+test-race: tools ## Run the unit tests, and each controller in the sandbox, under the race detector
 	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \
 	echo "Running the unit tests under the race detector"; \
-	CGO_ENABLED=1 go test -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./...
+	CGO_ENABLED=1 go test -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./... && \
+	LATCHKEY_RACE=1 go test -count=1 -timeout=20m -parallel=$(TESTS_AT_ONCE) -run '^($(RACE_SCENARIOS))' ./test/e2e
 
 # The Linux installer is left to its own test, which gives shellcheck the parts as one script.
 lint: ## Run go vet, golangci-lint and shellcheck

@@ -9,7 +9,7 @@ generate: manifests $(CONTROLLER_GEN) ## Regenerate the schemas, the variables' 
 
 # "clusterctl delete" removes a ClusterRole or its binding only if the name starts with the namespace.
 manifests: $(CONTROLLER_GEN)
-	$(CONTROLLER_GEN) rbac:roleName=latchkey-system-manager paths=./internal/controllers/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
+	$(CONTROLLER_GEN) rbac:roleName=latchkey-system-manager paths=./internal/reconcile paths=./internal/features/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
 
 verify: ## Fail if a generated file is stale
 	@before=$$(find $(GENERATED) -type f | sort | xargs cksum) && $(MAKE) --no-print-directory generate && \

@@ -19,12 +19,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/gate"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/features"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
+	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
-// releasedUpgrade is a Cluster whose controller released its upgrade some time ago, and has not run since.
-type releasedUpgrade struct {
+// permittedUpgrade is a Cluster whose controller permitted its upgrade some time ago, and has not run since.
+type permittedUpgrade struct {
 	class     *clusterv1.ClusterClass
 	cluster   *clusterv1.Cluster
 	requested *clusterv1.Cluster
@@ -33,8 +34,8 @@ type releasedUpgrade struct {
 	reads     interceptor.Funcs
 }
 
-func newReleasedUpgrade() *releasedUpgrade {
-	u := &releasedUpgrade{
+func newPermittedUpgrade() *permittedUpgrade {
+	u := &permittedUpgrade{
 		class:   &clusterv1.ClusterClass{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "class"}},
 		cluster: &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "prod", UID: "1", Generation: 2}},
 	}
@@ -48,11 +49,11 @@ func newReleasedUpgrade() *releasedUpgrade {
 	return u
 }
 
-func (u *releasedUpgrade) setCheck(value string) {
+func (u *permittedUpgrade) setCheck(value string) {
 	u.cluster.Spec.Topology.Variables = []clusterv1.ClusterVariable{{Name: "pullCheck", Value: apiextensionsv1.JSON{Raw: []byte(value)}}}
 }
 
-func (u *releasedUpgrade) reader(t *testing.T, more ...client.Object) client.Reader {
+func (u *permittedUpgrade) reader(t *testing.T, more ...client.Object) client.Reader {
 	t.Helper()
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), clusterv1.AddToScheme(scheme)); err != nil {
@@ -61,15 +62,15 @@ func (u *releasedUpgrade) reader(t *testing.T, more ...client.Object) client.Rea
 	return fake.NewClientBuilder().WithScheme(scheme).WithObjects(append(more, u.class, u.cluster)...).WithInterceptorFuncs(u.reads).Build()
 }
 
-func (u *releasedUpgrade) ask(t *testing.T) *runtimehooksv1.AfterClusterUpgradeResponse {
+func (u *permittedUpgrade) ask(t *testing.T) *runtimehooksv1.AfterClusterUpgradeResponse {
 	t.Helper()
-	then := newReleasedUpgrade()
-	view, err := gate.Load(t.Context(), then.reader(t), nil, then.cluster)
+	then := newPermittedUpgrade()
+	view, err := features.Deriver(nil).Load(t.Context(), then.reader(t), then.cluster)
 	if err != nil {
 		t.Fatal(err)
 	}
-	state := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: gate.StateSecret(then.cluster).Name, Annotations: map[string]string{
-		v1alpha1.ReleaseAnnotation: pullcheck.NewSurvey(view, nil, nil).Release(time.Now().Add(-u.age)).Encode(),
+	state := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: store.Proof.Name("prod"), Labels: map[string]string{v1alpha1.DerivedLabel: store.Proof.Purpose, clusterv1.ClusterNameLabel: "prod"}, Annotations: map[string]string{
+		v1alpha1.ReleaseAnnotation: proof.NewSurvey(&proof.View{View: view}, nil, nil).Permit(time.Now().Add(-u.age)).Encode(),
 	}}}
 	if u.noState {
 		state.Name = "another"
@@ -81,47 +82,47 @@ func (u *releasedUpgrade) ask(t *testing.T) *runtimehooksv1.AfterClusterUpgradeR
 
 func TestAfterClusterUpgrade(t *testing.T) {
 	const passes, confirm = "", "Waiting for Latchkey's controller"
-	failLists := func(err error) func(*releasedUpgrade) {
-		return func(u *releasedUpgrade) {
+	failLists := func(err error) func(*permittedUpgrade) {
+		return func(u *permittedUpgrade) {
 			u.reads.List = func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) error { return err }
 		}
 	}
 	for name, tc := range map[string]struct {
-		change func(*releasedUpgrade)
+		change func(*permittedUpgrade)
 		want   string
 	}{
-		"passes on a fresh release":            {func(*releasedUpgrade) {}, passes},
-		"passes a Cluster with no variables":   {func(u *releasedUpgrade) { u.noState, u.cluster.Spec.Topology.Variables = true, nil }, passes},
-		"passes a check that is switched off":  {func(u *releasedUpgrade) { u.noState = true; u.setCheck(`{"enabled": false}`) }, passes},
-		"passes another class's own pullCheck": {func(u *releasedUpgrade) { u.noState, u.class.Spec.Patches = true, nil; u.setCheck(`"theirs"`) }, passes},
-		"passes the mode Warn with no controller": {func(u *releasedUpgrade) {
+		"passes on a fresh permit":             {func(*permittedUpgrade) {}, passes},
+		"passes a Cluster with no variables":   {func(u *permittedUpgrade) { u.noState, u.cluster.Spec.Topology.Variables = true, nil }, passes},
+		"passes a check that is switched off":  {func(u *permittedUpgrade) { u.noState = true; u.setCheck(`{"enabled": false}`) }, passes},
+		"passes another class's own pullCheck": {func(u *permittedUpgrade) { u.noState, u.class.Spec.Patches = true, nil; u.setCheck(`"theirs"`) }, passes},
+		"passes the mode Warn with no controller": {func(u *permittedUpgrade) {
 			u.noState = true
 			u.setCheck(`{"images": [{"image": "example.com/pause"}], "mode": "Warn"}`)
 		}, passes},
-		"passes a skipped version with no controller": {func(u *releasedUpgrade) {
+		"passes a skipped version with no controller": {func(u *permittedUpgrade) {
 			u.noState, u.cluster.Annotations = true, map[string]string{v1alpha1.SkipChecksAnnotation: "v1.34.0"}
 		}, passes},
-		"holds if only the request says to skip": {func(u *releasedUpgrade) {
+		"holds if only the request says to skip": {func(u *permittedUpgrade) {
 			u.noState, u.requested.Annotations = true, map[string]string{v1alpha1.SkipChecksAnnotation: "v1.34.0"}
 		}, confirm},
-		"holds if another version is skipped": {func(u *releasedUpgrade) {
+		"holds if another version is skipped": {func(u *permittedUpgrade) {
 			u.noState, u.cluster.Annotations = true, map[string]string{v1alpha1.SkipChecksAnnotation: "v1.33.0"}
 		}, confirm},
-		"holds on a true condition with no release":            {func(u *releasedUpgrade) { u.noState = true }, confirm},
-		"holds once the controller has been dead":              {func(u *releasedUpgrade) { u.age = time.Minute }, confirm},
-		"holds on a generation that was not released":          {func(u *releasedUpgrade) { u.cluster.Generation++ }, confirm},
-		"holds while it sees an older Cluster than the caller": {func(u *releasedUpgrade) { u.requested.Generation++ }, "cannot see Cluster team/prod"},
-		"holds a Cluster that it cannot see":                   {func(u *releasedUpgrade) { u.requested.Name = "other" }, "cannot see Cluster team/other"},
+		"holds on a true condition with no permit":             {func(u *permittedUpgrade) { u.noState = true }, confirm},
+		"holds once the controller has been dead":              {func(u *permittedUpgrade) { u.age = time.Minute }, confirm},
+		"holds on a generation that was not permitted":         {func(u *permittedUpgrade) { u.cluster.Generation++ }, confirm},
+		"holds while it sees an older Cluster than the caller": {func(u *permittedUpgrade) { u.requested.Generation++ }, "cannot see Cluster team/prod"},
+		"holds a Cluster that it cannot see":                   {func(u *permittedUpgrade) { u.requested.Name = "other" }, "cannot see Cluster team/other"},
 		"holds on a cache that has not synced":                 {failLists(&cache.ErrCacheNotStarted{}), "reading from the management cluster failed"},
 		"holds on an internal error":                           {failLists(errors.New("boom")), "reading from the management cluster failed"},
-		"holds without the class":                              {func(u *releasedUpgrade) { u.class.Name = "other" }, "reading from the management cluster failed"},
-		"holds with the condition's message, less its warnings": {func(u *releasedUpgrade) {
+		"holds without the class":                              {func(u *permittedUpgrade) { u.class.Name = "other" }, "ClusterClass team/class does not exist"},
+		"holds with the condition's message, less its warnings": {func(u *permittedUpgrade) {
 			verified := &u.cluster.Status.Conditions[1]
-			u.noState, verified.Status, verified.Message = true, metav1.ConditionFalse, "Node n could not pull."+gate.WarningMark+"A pool lacks the gate."
+			u.noState, verified.Status, verified.Message = true, metav1.ConditionFalse, "Node n could not pull."+"\nWarning: "+"A pool lacks the gate."
 		}, "Node n could not pull."},
 	} {
 		t.Run(name, func(t *testing.T) {
-			u := newReleasedUpgrade()
+			u := newPermittedUpgrade()
 			tc.change(u)
 			resp := u.ask(t)
 			if resp.Status != runtimehooksv1.ResponseStatusSuccess || (resp.RetryAfterSeconds == 0) != (tc.want == passes) ||

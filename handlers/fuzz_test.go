@@ -33,10 +33,6 @@ func fuzz[Request, Response any, Answer interface {
 	})
 }
 
-func FuzzDiscoverVariables(f *testing.F) {
-	fuzz(f, New(Options{}).DiscoverVariables, &runtimehooksv1.DiscoverVariablesRequest{})
-}
-
 func FuzzGeneratePatches(f *testing.F) {
 	var seeds []*runtimehooksv1.GeneratePatchesRequest
 	for _, name := range sketchNames(f) {

@@ -101,7 +101,13 @@ func TestCreationAndUpgradesWaitOnlyForSources(t *testing.T) {
 		{"the skip annotation frees the upgrade", skip("v1.34.1"), missing, ""},
 		{"but only to its own version", skip("v1.33.0"), missing, missing},
 		{"a Cluster without the variables is not held", func(m *management) { m.breakSource(); m.cluster.Spec.Topology.Variables = nil }, "", ""},
-		{"nor is one whose class has another extension", func(m *management) {
+		{"an ExtensionConfig of any name holds", func(m *management) {
+			m.breakSource()
+			m.class.Spec.Patches[0].External = &clusterv1.ExternalPatchDefinition{
+				GeneratePatchesExtension: "generate-patches-v1.node-keys", DiscoverVariablesExtension: "discover-variables-v1.node-keys",
+			}
+		}, missing, missing},
+		{"a class with another extension holds nothing", func(m *management) {
 			m.breakSource()
 			m.class.Spec.Patches[0].External.GeneratePatchesExtension = "generate-patches-v1.other"
 		}, "", ""},

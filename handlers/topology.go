@@ -9,8 +9,6 @@ import (
 	runtimehooksv1 "sigs.k8s.io/cluster-api/api/runtime/hooks/v1alpha1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/calico"
-	"github.com/capi-latchkey/latchkey/internal/derive"
 	"github.com/capi-latchkey/latchkey/internal/schema"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -22,14 +20,20 @@ func (h *Handlers) DiscoverVariables(_ context.Context, _ *runtimehooksv1.Discov
 	answer(resp, err)
 }
 
-// GeneratePatches adds to a Cluster's templates what its variables ask for, or refuses them.
-func (h *Handlers) GeneratePatches(_ context.Context, req *runtimehooksv1.GeneratePatchesRequest, resp *runtimehooksv1.GeneratePatchesResponse) {
-	var err error
-	resp.Items, err = h.patches(req)
-	answer(resp, err)
+// GeneratePatches adds to a Cluster's templates what its variables ask for, or refuses them. It is the -v1 handler.
+func (h *Handlers) GeneratePatches(ctx context.Context, req *runtimehooksv1.GeneratePatchesRequest, resp *runtimehooksv1.GeneratePatchesResponse) {
+	h.generatePatches(1)(ctx, req, resp)
 }
 
-func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest) ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
+func (h *Handlers) generatePatches(version int) handlerFunc[*runtimehooksv1.GeneratePatchesRequest, *runtimehooksv1.GeneratePatchesResponse] {
+	return func(_ context.Context, req *runtimehooksv1.GeneratePatchesRequest, resp *runtimehooksv1.GeneratePatchesResponse) {
+		var err error
+		resp.Items, err = h.patches(req, version)
+		answer(resp, err)
+	}
+}
+
+func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest, version int) ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
 	if !topology.AsksForLatchkey(req) {
 		return nil, nil
 	}
@@ -41,7 +45,8 @@ func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest) ([]runtim
 	if !h.serves(r.Namespace) {
 		return nil, unseen(r.Namespace, r.Name)
 	}
-	if err := derive.Patch(h.options.Platforms, r.Cluster); err != nil {
+	r.HandlerVersion = version
+	if err := h.deriver.Patch(r.Cluster); err != nil {
 		return nil, err
 	}
 	return r.Patches()
@@ -67,7 +72,7 @@ func (h *Handlers) validate(req *runtimehooksv1.ValidateTopologyRequest) error {
 			first = err
 		}
 	}
-	if first != nil || !slices.ContainsFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return v.Name == v1alpha1.WindowsCalicoVariable }) {
+	if first != nil || !slices.ContainsFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return h.deriver.Validates(v.Name) }) {
 		return first
 	}
 
@@ -81,5 +86,5 @@ func (h *Handlers) validate(req *runtimehooksv1.ValidateTopologyRequest) error {
 	if err != nil {
 		return err
 	}
-	return calico.Check(r.Cluster)
+	return h.deriver.Validate(r.Cluster)
 }

@@ -16,6 +16,9 @@ type Cluster struct {
 	Namespace, Name string
 	// Version is the Kubernetes version that the topology asks for.
 	Version string
+	// HandlerVersion is the N of the handler generate-patches-vN that the Cluster's class calls. Whatever
+	// changes a patch must do so only from a new version on.
+	HandlerVersion int
 	// CIDRs are the pod and the service networks.
 	CIDRs []string
 	// Variables are the Cluster's own. A variable that is switched off is nil.

@@ -44,7 +44,7 @@ type Pool struct {
 
 	// OS is empty for a live pool whose objects do not exist yet.
 	OS OS
-	// ManagedBy names the service, such as AKS, that sets up the pool's nodes without bootstrap data.
+	// ManagedBy names the managed Kubernetes service that sets up the pool's nodes without bootstrap data.
 	ManagedBy string
 	// Provider is empty if Latchkey does not know the bootstrap provider.
 	Provider Provider

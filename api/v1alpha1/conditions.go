@@ -30,6 +30,8 @@ const (
 	// TopologyInvalidReason means that the variables cannot work with the Cluster's templates.
 	TopologyInvalidReason = "TopologyInvalid"
 
+	// TemplateMissingReason means that a class, a template or a provider's object that the Cluster refers to does not exist.
+	TemplateMissingReason = "TemplateMissing"
 	// TooLargeReason means that the output would not fit in a machine's user data or in a Secret.
 	TooLargeReason = "TooLarge"
 

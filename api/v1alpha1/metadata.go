@@ -14,8 +14,7 @@ const (
 	AfterClusterUpgradeHandler  = "after-cluster-upgrade"
 )
 
-// ExtensionName is the name of the ExtensionConfig. Where several installations share a management
-// cluster, the name of each one's ExtensionConfig must contain it.
+// ExtensionName is the name of the ExtensionConfig that is shipped. Any other name works too.
 const ExtensionName = "latchkey"
 
 // Prefix starts the name of every label and annotation.

@@ -16,6 +16,8 @@ const (
 )
 
 // Variables holds every variable. Each is optional and switches on one feature.
+//
+// A pool may override a variable unless its field has the tag latchkey:"clusterWide".
 type Variables struct {
 	// registryAuth gives nodes registry logins, mirrors and certificate authorities. A pool may override it.
 	// +optional
@@ -31,7 +33,7 @@ type Variables struct {
 
 	// cloudConfig derives an OpenStack cloud.conf from the cluster's clouds.yaml and keeps it current.
 	// +optional
-	CloudConfig *CloudConfig `json:"cloudConfig,omitempty"`
+	CloudConfig *CloudConfig `json:"cloudConfig,omitempty" latchkey:"clusterWide"`
 
 	// windowsRuntime sets up containerd on Windows workers at first boot. A pool may override it.
 	// +optional
@@ -39,7 +41,7 @@ type Variables struct {
 
 	// windowsCalico checks that Calico can serve Windows nodes, and opens the ports that it needs on OpenStack.
 	// +optional
-	WindowsCalico *WindowsCalico `json:"windowsCalico,omitempty"`
+	WindowsCalico *WindowsCalico `json:"windowsCalico,omitempty" latchkey:"clusterWide"`
 }
 
 // Nodes selects nodes by role and operating system.

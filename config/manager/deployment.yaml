@@ -49,6 +49,9 @@ spec:
         - serve
         - --leader-elect
         - --webhook-cert-dir=/certs
+        env:
+        # Collect garbage harder from here on. See docs/performance.md before you serve more than 1,000 Clusters.
+        - {name: GOMEMLIMIT, value: 700MiB}
         ports:
         - {name: hooks, containerPort: 9443}
         - {name: health, containerPort: 9440}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"github.com/capi-latchkey/latchkey/internal/updater"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 )
 
 // release is one version on its way into its folder.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/adopt"
-	"github.com/capi-latchkey/latchkey/internal/manifest"
+	"github.com/capi-latchkey/latchkey/internal/cli/adopt"
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 )
 
 type adoptOptions struct {
@@ -62,8 +62,8 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 	switch {
 	case o.inPlace && slices.Contains(o.paths, manifest.Stdin):
 		return usageErrorf("--in-place cannot rewrite standard input")
-	case !strings.Contains(o.Extension, v1alpha1.ExtensionName) || len(validation.IsDNS1123Label(o.Extension)) > 0:
-		return usageErrorf("--extension must be a DNS label that contains %q, such as %[1]s-team-a", v1alpha1.ExtensionName)
+	case len(validation.IsDNS1123Label(o.Extension)) > 0:
+		return usageErrorf("--extension must be a DNS label, such as %s-team-a", v1alpha1.ExtensionName)
 	}
 	if err := checkPaths(o.paths); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/capi-latchkey/latchkey/internal/controllers"
+	"github.com/capi-latchkey/latchkey/internal/manager"
 )
 
 // servedMetrics returns the labels of each metric that "latchkey serve" has.
@@ -19,7 +19,7 @@ func servedMetrics() map[string][]string {
 	go func() {
 		defer close(descriptions)
 		metrics.Registry.(prometheus.Collector).Describe(descriptions)
-		controllers.Collector{}.Describe(descriptions)
+		manager.Collector{}.Describe(descriptions)
 	}()
 	fields := regexp.MustCompile(`fqName: "(\w+)".*variableLabels: \{(.*?)\}`)
 	served := map[string][]string{}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capi-latchkey/latchkey/internal/manifest"
-	"github.com/capi-latchkey/latchkey/internal/render"
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 )
 
 // inputFlags are the flags of the commands that read Clusters from files.

@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/capi-latchkey/latchkey/internal/cli"
+	"github.com/capi-latchkey/latchkey/internal/cli/plan"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/plan"
 )
 
 type outcome struct {
@@ -104,7 +104,7 @@ func TestPlanPrintsJSON(t *testing.T) {
 	if err := json.Unmarshal([]byte(latchkey(scaled, "plan -o json -f azure --to - "+azureClass).stdout), &got); err != nil {
 		t.Fatal(err)
 	}
-	want := plan.Pool{Kind: "MachineDeployment", Name: "linux", Verdict: "untouched", InPlace: []plan.Change{{Object: "MachineDeployment", Field: "spec.replicas", How: "changed"}}}
+	want := plan.Row{Kind: "MachineDeployment", Name: "linux", Effect: "untouched", InPlace: []plan.Change{{Object: "MachineDeployment", Field: "spec.replicas", How: "changed"}}}
 	if diff := cmp.Diff(want, got.Clusters[0].Pools[1]); diff != "" {
 		t.Error(diff)
 	}

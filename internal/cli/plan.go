@@ -12,7 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capi-latchkey/latchkey/internal/plan"
+	"github.com/capi-latchkey/latchkey/internal/cli/plan"
+	"github.com/capi-latchkey/latchkey/internal/manager"
 )
 
 // shownChanges keeps a pool's rows in the table few. JSON has them all.
@@ -75,7 +76,7 @@ func (o *planOptions) run(cmd *cobra.Command) error {
 		return o.noCluster(o.to)
 	}
 
-	p, err := plan.Compare(cmd.Context(), Platforms(), before, after)
+	p, err := plan.Compare(cmd.Context(), manager.Platforms(), before, after)
 	if err != nil {
 		return err
 	}
@@ -110,13 +111,13 @@ func planTable(c plan.Cluster) string {
 	w := tabwriter.NewWriter(&table, 0, 0, 3, ' ', 0)
 	_, _ = fmt.Fprintf(w, "Cluster %s/%s\nPOOL\tKIND\tMACHINES\tWHY\n", c.Namespace, c.Name)
 	for _, pool := range c.Pools {
-		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", pool.Name, pool.Kind, pool.Verdict, strings.Join(planReasons(pool), "\n\t\t\t"))
+		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", pool.Name, pool.Kind, pool.Effect, strings.Join(planReasons(pool), "\n\t\t\t"))
 	}
 	_ = w.Flush()
 	return table.String()
 }
 
-func planReasons(pool plan.Pool) []string {
+func planReasons(pool plan.Row) []string {
 	changes, suffix := pool.Reasons, ""
 	if len(changes) == 0 {
 		changes, suffix = pool.InPlace, " in place"
@@ -133,7 +134,7 @@ func planReasons(pool plan.Pool) []string {
 		return append(rows, "("+pool.Note+")")
 	case pool.Note != "":
 		return []string{pool.Note}
-	case pool.Verdict == plan.Added:
+	case pool.Effect == plan.Added:
 		return []string{"new in the topology"}
 	case len(rows) == 0:
 		return []string{"no change"}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capi-latchkey/latchkey/internal/render"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
+	"github.com/capi-latchkey/latchkey/internal/manager"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 )
 
 type renderOptions struct {
@@ -46,18 +48,18 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 	}
 	o.register(cmd, "a `path` to a file or a folder, or - for standard input; more may follow")
 	flags := cmd.Flags()
-	flags.StringVar(&o.file, "file", "", "print this generated file: "+strings.Join(render.FileNames(), ", ")+" or REGISTRY/hosts.toml")
+	flags.StringVar(&o.file, "file", "", "print this generated file: "+strings.Join(render.FileNames(manager.Platforms()), ", ")+" or REGISTRY/hosts.toml")
 	flags.StringVar(&o.pool, "pool", "", "with --file, the pool's name in the topology, or control-plane; needed where pools differ")
 	flags.BoolVar(&o.showSecrets, "show-secrets", false, "print secret values rather than masking them")
-	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(render.FileNames(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(render.FileNames(manager.Platforms()), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
 func (o *renderOptions) check() error {
 	switch {
-	case o.file != "" && !slices.Contains(render.FileNames(), o.file) && !strings.HasSuffix(o.file, "/hosts.toml"):
+	case o.file != "" && !slices.Contains(render.FileNames(manager.Platforms()), o.file) && !strings.HasSuffix(o.file, "/hosts.toml"):
 		return usageErrorf("--file %s is not a file that Latchkey generates. Choose one of %s or REGISTRY/hosts.toml. Input is given with -f",
-			o.file, strings.Join(render.FileNames(), ", "))
+			o.file, strings.Join(render.FileNames(manager.Platforms()), ", "))
 	case o.file == "" && o.pool != "":
 		return usageErrorf("--pool needs --file")
 	case o.file == render.AgentScript && o.pool != "":
@@ -81,7 +83,7 @@ func (o *renderOptions) run(cmd *cobra.Command) error {
 	}
 	var out bytes.Buffer
 	for _, in := range inputs {
-		result, err := in.Render(cmd.Context(), Platforms(), nil)
+		result, err := in.Render(cmd.Context(), manager.Platforms(), nil)
 		if err != nil {
 			return err
 		}
@@ -108,13 +110,9 @@ func (o *renderOptions) content(cmd *cobra.Command, result *render.Result) ([]by
 }
 
 func someNames(inputs []render.Input) string {
-	const most = 10
-	var names []string
-	for _, in := range inputs[:min(len(inputs), most)] {
-		names = append(names, in.String())
+	names := make([]string, len(inputs))
+	for i, in := range inputs {
+		names[i] = in.String()
 	}
-	if len(inputs) > most {
-		names = append(names, "...")
-	}
-	return strings.Join(names, ", ")
+	return problem.List(names)
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func newServeCommand() *cobra.Command {
-	options := &manager.Options{Platforms: Platforms()}
+	options := &manager.Options{Platforms: manager.Platforms()}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the hooks and the controllers",

@@ -26,8 +26,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/inventory"
-	"github.com/capi-latchkey/latchkey/internal/status"
+	"github.com/capi-latchkey/latchkey/internal/cli/status"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features"
+	"github.com/capi-latchkey/latchkey/internal/manager"
 )
 
 const (
@@ -150,7 +152,7 @@ func (o *statusOptions) connect() (reporter *status.Reporter, namespace string, 
 		return nil, "", fmt.Errorf("connecting to the management cluster: %w", err)
 	}
 
-	reporter = &status.Reporter{Management: management, Platforms: Platforms(), Nodes: status.NodesByKubeconfigSecret(management, config.Timeout)}
+	reporter = &status.Reporter{Management: management, Deriver: features.Deriver(manager.Platforms()), Nodes: status.NodesByKubeconfigSecret(management, config.Timeout)}
 	if o.workloadKubeconfig != "" {
 		workload, err := clientcmd.BuildConfigFromFlags("", o.workloadKubeconfig)
 		if err != nil {
@@ -162,13 +164,13 @@ func (o *statusOptions) connect() (reporter *status.Reporter, namespace string, 
 }
 
 func readOne(ctx context.Context, reporter *status.Reporter, key client.ObjectKey) ([]*status.Report, error) {
-	cluster := &clusterv1.Cluster{}
-	if err := reporter.Management.Get(ctx, key, cluster); apierrors.IsNotFound(err) {
+	object := &clusterv1.Cluster{}
+	if err := reporter.Management.Get(ctx, key, object); apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("there is no Cluster %s. Check --namespace, or list them with: latchkey status -A", key)
 	} else if err != nil {
 		return nil, clustersUnread(err)
 	}
-	report, err := reporter.Report(ctx, cluster)
+	report, err := reporter.Report(ctx, object)
 	if err != nil {
 		return nil, fmt.Errorf("reading Cluster %s: %w", key, err)
 	}
@@ -195,18 +197,18 @@ func (o *statusOptions) readFleet(ctx context.Context, reporter *status.Reporter
 	if err := reporter.Management.List(ctx, list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, clustersUnread(err)
 	}
-	clusters := slices.DeleteFunc(list.Items, func(c clusterv1.Cluster) bool { return !inventory.NamesVariables(&c) })
+	clusters := slices.DeleteFunc(list.Items, func(c clusterv1.Cluster) bool { return !cluster.Names(&c, cluster.AnyVariable) })
 
 	reports := make([]*status.Report, len(clusters))
 	var group errgroup.Group
 	group.SetLimit(statusConcurrency)
 	for i := range clusters {
 		group.Go(func() error {
-			cluster := &clusters[i]
-			report, err := reporter.Report(ctx, cluster)
+			object := &clusters[i]
+			report, err := reporter.Report(ctx, object)
 			if err != nil {
 				report = &status.Report{
-					Namespace: cluster.Namespace, Name: cluster.Name, Version: cluster.Spec.Topology.Version,
+					Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version,
 					Held: true, Reason: v1alpha1.InternalErrorReason, Message: err.Error(), Warnings: []string{"It could not be read: " + err.Error()},
 				}
 			}

@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,7 +14,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
-	"github.com/capi-latchkey/latchkey/internal/registry"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -42,29 +42,29 @@ type Entry struct {
 	// plain is what a revision is computed from, since another release may compress differently.
 	// It is nil where a change does not affect pulls.
 	plain []byte
+	// ifAbsent lets a value that is stored and whole stay.
+	ifAbsent bool
 }
 
 // Build renders the installers and bundles of every pool whose templates exist.
-func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, reader client.Reader) *Result {
-	r, sources := &Result{Entries: map[string]*Entry{}}, source.NewSet(reader, c.Namespace)
-	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, platforms.Check(c)))
+func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.Reader) *Result {
+	r, in, sources := &Result{Entries: map[string]*Entry{}}, d.Input(c), source.NewSet(reader, c.Namespace)
+	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, d.Platforms.Check(c)))
 
 	var nodeFiles map[*topology.Pool]int
-	if cloud, ok := platforms.For(c).(platform.CloudConfigurer); ok && c.Variables.CloudConfig != nil {
+	if cloud, ok := in.Platform.(platform.CloudConfigurer); ok && c.Variables.CloudConfig != nil {
 		var err error
 		nodeFiles, err = cloud.NodeFileSizes(ctx, c, reader)
 		r.fail(err)
 	}
-
-	// A source is checked even if no pool needs it yet, so that it holds creation rather than the first machine.
-	checked := map[*v1alpha1.RegistryAuth]bool{nil: true}
-	for _, p := range allPools(c) {
-		if v := p.Variables.RegistryAuth; !checked[v] {
-			checked[v] = true
-			r.fail(registry.CheckSources(ctx, v, sources))
+	for _, f := range d.Features {
+		if f.CheckSources != nil {
+			r.fail(f.CheckSources(ctx, in, sources))
 		}
+	}
+	for _, p := range append(slices.Clip(c.Pools), c.ExternalWindows()) {
 		if p.OS != "" {
-			r.addPool(ctx, p, storedParts(platforms, c, p), platforms.For(c), sources, nodeFiles[p])
+			r.addPool(ctx, p, in.storedParts(p), in.Platform, sources, nodeFiles[p])
 		}
 	}
 	slices.Sort(r.Notes)
@@ -72,22 +72,17 @@ func Build(ctx context.Context, platforms platform.List, c *topology.Cluster, re
 	return r
 }
 
-func allPools(c *topology.Cluster) []*topology.Pool {
-	return append(slices.Clip(c.Pools), c.ExternalWindows())
-}
-
 // storedParts lists the parts that the derived Secret keeps for a pool. Nodes without a Machine read
 // nothing from it: they have an entry only so that live delivery and the pull check know their revision.
-func storedParts(platforms platform.List, c *topology.Cluster, p *topology.Pool) []node.Part {
+func (in Input) storedParts(p *topology.Pool) []node.Part {
+	parts := in.Parts(p)
 	if p.Kind != topology.External {
-		return Parts(platforms, c, p)
+		return parts
 	}
-	part, ok := registry.Part(p)
-	if !ok || !p.Variables.RegistryAuth.Delivery.ToRunningNodes() && p.Variables.PullCheck == nil {
-		return nil
+	for i := range parts {
+		parts[i].LiveOnly = true
 	}
-	part.LiveOnly = true
-	return []node.Part{part}
+	return slices.DeleteFunc(parts, func(part node.Part) bool { return !part.AffectsPulls || !part.Live && p.Variables.PullCheck == nil })
 }
 
 func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Part, host platform.Platform, sources *source.Set, nodeFiles int) {
@@ -116,12 +111,14 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 	var installer []byte
 	if slices.ContainsFunc(parts, func(part node.Part) bool { return !part.LiveOnly }) {
 		installer = node.PackedInstaller(p)
-		r.Entries[node.InstallerKey(p)] = &Entry{Packed: installer}
+		r.Entries[node.InstallerKey(p)] = cmp.Or(r.Entries[node.InstallerKey(p)], &Entry{Packed: installer})
 	}
 	if err := checkUserData(p, host, size, len(installer), nodeFiles); err != nil {
 		r.fail(err)
 		// Without an installer the bundles are for running nodes, and holding them back would make no room.
 		if installer != nil {
+			// The pool's last good bundles fitted beside the installer that is stored, which may be smaller.
+			r.Entries[node.InstallerKey(p)].ifAbsent = true
 			return
 		}
 	}

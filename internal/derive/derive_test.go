@@ -1,4 +1,4 @@
-package derive
+package derive_test
 
 import (
 	"bytes"
@@ -15,9 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/store"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -75,11 +78,11 @@ func (b *bed) must(err error) {
 	}
 }
 
-func (b *bed) build() *Result {
+func (b *bed) build() *derive.Result {
 	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pull"}, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(b.pull)},
 	}).Build()
-	return Build(b.t.Context(), platforms, b.cluster(), reader)
+	return features.Deriver(platforms).Build(b.t.Context(), b.cluster(), reader)
 }
 
 // derive does what the controller does when nothing refers to an old key.
@@ -91,8 +94,7 @@ func (b *bed) derive(now time.Time) error {
 
 func (b *bed) revision() string {
 	c := b.cluster()
-	revision, _ := ReadRevisions(b.secret.Annotations).Pull(platforms, c, c.Pools[0])
-	return revision
+	return features.Deriver(platforms).Input(c).PullRevision(c.Pools[0], store.ReadRevisions(b.secret.Annotations))
 }
 
 func wantProblem(t *testing.T, err error, reason string, words ...string) {
@@ -136,7 +138,7 @@ func TestARevisionFollowsTheLoginsAndTellsNothingAboutThem(t *testing.T) {
 
 	b.pull = pullSecret("second")
 	b.must(b.derive(day.Add(time.Hour)))
-	if since, _ := ReadRevisions(b.secret.Annotations).OldestLogins(); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
+	if since, _ := store.ReadRevisions(b.secret.Annotations).Oldest("registry"); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
 		t.Errorf("a new password left the revision %s of %s", b.revision(), since)
 	}
 }
@@ -170,7 +172,7 @@ func TestABrokenSourceKeepsItsLastGoodBundleAndStopsNoOther(t *testing.T) {
 		t.Error("the last good bundle was lost")
 	}
 	c := b.cluster()
-	parts := Parts(platforms, c, c.Pools[0])
+	parts := features.Deriver(platforms).Input(c).Parts(c.Pools[0])
 	key := parts[len(parts)-1].Key(c.Pools[0])
 	if !strings.HasPrefix(key, "acr.") || b.secret.Data[key] == nil {
 		t.Errorf("the new bundle %s is missing", key)
@@ -230,12 +232,13 @@ func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
 	}
 	b := newBed(t)
 	b.must(b.derive(day))
-	good := b.secret.Data[registryKey]
-
+	const installer = "install.ps1.gz.b64"
+	b.secret.Data[installer] = node.Pack(installer, []byte("an earlier release's, which is smaller"))
+	good := maps.Clone(b.secret.Data)
 	b.pull = `{"auths":{` + strings.Join(entries, ",") + `}}`
 	wantProblem(t, b.derive(day), v1alpha1.TooLargeReason, `MachineDeployment "win"`, "bytes (bundles ", "Azure allows 65535")
-	if !bytes.Equal(b.secret.Data[registryKey], good) {
-		t.Error("the last good bundle was lost")
+	if !maps.EqualFunc(b.secret.Data, good, bytes.Equal) {
+		t.Error("the last good bundle, or the installer that it fitted beside, was lost")
 	}
 
 	b.variables[v1alpha1.RegistryAuthVariable] = `{"pullSecrets":[{"name":"pull"}],"delivery":"Live"}`
@@ -246,7 +249,7 @@ func TestASecretThatWouldGrowTooLargeIsLeftAsItIs(t *testing.T) {
 	b := newBed(t)
 	b.must(b.derive(day))
 	before := b.secret.String()
-	result := &Result{Entries: map[string]*Entry{"large": {Packed: make([]byte, corev1.MaxSecretSize)}}}
+	result := &derive.Result{Entries: map[string]*derive.Entry{"large": {Packed: make([]byte, corev1.MaxSecretSize)}}}
 	wantProblem(t, result.Apply(&b.secret, nil, day), v1alpha1.TooLargeReason, "1048576")
 	if b.secret.String() != before {
 		t.Error("the Secret changed")
@@ -265,8 +268,8 @@ func TestNoVariableLeavesNoData(t *testing.T) {
 
 // These are the stored forms of format 1. Every later release must read them.
 func TestFormat1StillOpens(t *testing.T) {
-	revisions := ReadRevisions(map[string]string{v1alpha1.RevisionsAnnotation: `{"` + registryKey + `":{"id":"0123456789ab","since":"2026-01-01T00:00:00Z"}}`})
-	if got, _ := revisions.Registry(newBed(t).cluster().Pools[0]); got != (Revision{ID: "0123456789ab", Since: day}) {
+	revisions := store.ReadRevisions(map[string]string{v1alpha1.RevisionsAnnotation: `{"` + registryKey + `":{"id":"0123456789ab","since":"2026-01-01T00:00:00Z"}}`})
+	if got := revisions[registryKey]; got != (store.Revision{ID: "0123456789ab", Since: day}) {
 		t.Errorf("got %+v", got)
 	}
 	for key, packed := range map[string]string{

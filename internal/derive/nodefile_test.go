@@ -1,4 +1,4 @@
-package derive
+package derive_test
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/platforms/openstack"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
@@ -58,14 +59,14 @@ func TestTheCloudsNodeFilesCountAsUserData(t *testing.T) {
 				`{"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfig","spec":{"files":[{"content":%q}]}}`,
 				strings.Repeat("x", tc.classFiles))), list.Inspect))
 
-			result := Build(t.Context(), list, c, reader)
+			result := features.Deriver(list).Build(t.Context(), c, reader)
 			if tc.refused {
 				wantProblem(t, result.Err, v1alpha1.TooLargeReason, `MachineDeployment "linux"`, "cloud.conf and its CA 1", "OpenStack allows 49149", "cloudConfig.nodeFile")
 			} else {
 				b.must(result.Err)
 			}
 			bundles := 0
-			for _, part := range Parts(list, c, p) {
+			for _, part := range features.Deriver(list).Input(c).Parts(p) {
 				if result.Entries[part.Key(p)] != nil {
 					bundles++
 				}

@@ -12,6 +12,7 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
 // saltKey holds the key of the revisions' HMAC. Revisions appear on Nodes and in annotations, where a
@@ -40,7 +41,7 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 	if len(data[saltKey]) == 0 {
 		data[saltKey] = []byte(rand.Text())
 	}
-	revisions := ReadRevisions(secret.Annotations)
+	revisions := store.ReadRevisions(secret.Annotations)
 	for _, key := range remove {
 		delete(data, key)
 	}
@@ -53,12 +54,17 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 			}
 			continue
 		}
+		if entry.ifAbsent {
+			if stored, err := node.Unpack(key, data[key]); err == nil && len(stored) > 0 {
+				continue
+			}
+		}
 		data[key] = entry.Packed
 		if entry.plain != nil {
-			revisions.record(key, data[saltKey], entry.plain, now)
+			revisions.Record(key, data[saltKey], entry.plain, now)
 		}
 	}
-	maps.DeleteFunc(revisions, func(key string, _ Revision) bool { return data[key] == nil })
+	maps.DeleteFunc(revisions, func(key string, _ store.Revision) bool { return data[key] == nil })
 
 	size := 0
 	for key, value := range data {
@@ -73,7 +79,7 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 		data = nil
 	}
 	secret.Data = data
-	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.RevisionsAnnotation, revisions.encode())
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.RevisionsAnnotation, revisions.Encode())
 	if p := problem.As(r.Err); p != nil && len(lacking) > 0 {
 		r.Err = problem.New(p.Reason, "%s Secret %s/%s has no good copy of %s to fall back on, so new machines that need it wait.",
 			p.Message, secret.Namespace, secret.Name, slices.Min(lacking))

@@ -12,21 +12,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/flags"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capi-latchkey/latchkey/handlers"
-	"github.com/capi-latchkey/latchkey/internal/controllers"
-	"github.com/capi-latchkey/latchkey/internal/controllers/calico"
-	"github.com/capi-latchkey/latchkey/internal/controllers/cloudconfig"
-	"github.com/capi-latchkey/latchkey/internal/controllers/credentials"
-	"github.com/capi-latchkey/latchkey/internal/controllers/earlywarning"
-	"github.com/capi-latchkey/latchkey/internal/controllers/live"
-	"github.com/capi-latchkey/latchkey/internal/controllers/proof"
-	"github.com/capi-latchkey/latchkey/internal/heap"
+	"github.com/capi-latchkey/latchkey/internal/credentials"
+	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/netguard"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 	"github.com/capi-latchkey/latchkey/internal/version"
 )
 
@@ -45,24 +41,19 @@ func Run(ctx context.Context, o *Options) error {
 	}
 	defer klog.Flush()
 	ctx = ctrl.LoggerInto(ctx, ctrl.Log)
-	go heap.Pace(ctx)
 	// clusterctl passes an empty --namespace to mean all.
 	o.namespaces = slices.DeleteFunc(o.namespaces, func(namespace string) bool { return namespace == "" })
 
-	router := &controllers.Router{}
-	mgr, hooks, err := newManager(o, router)
+	reads := &router{}
+	mgr, hooks, err := newManager(o, reads)
 	if err != nil {
 		return err
 	}
-	if err := controllers.WarmCache(ctx, mgr); err != nil {
+	if err := warmCache(ctx, mgr); err != nil {
 		return fmt.Errorf("watching Cluster API's objects (is Cluster API v1.11 or later installed?): %w", err)
 	}
 	h := handlers.New(handlers.Options{Platforms: o.Platforms, Reader: mgr.GetClient(), APIReader: mgr.GetAPIReader(), Namespaces: o.namespaces})
-	if err := errors.Join(
-		h.Register(hooks.Server),
-		addControllers(mgr, o),
-		metrics.Registry.Register(controllers.Collector{Reader: mgr.GetClient()}),
-	); err != nil {
+	if err := errors.Join(h.Register(hooks.Server), addControllers(ctx, mgr, o)); err != nil {
 		return err
 	}
 
@@ -75,14 +66,14 @@ func Run(ctx context.Context, o *Options) error {
 
 	ctrl.Log.Info("Starting Latchkey", "version", version.String())
 	err = mgr.Start(ctx)
-	router.Bypass()
+	reads.bypassCache()
 	health.leaving.Store(true)
 	outlastOutage(ctx, mgr)
 	hooks.drain()
 	return err
 }
 
-func newManager(o *Options, router *controllers.Router) (ctrl.Manager, *hookServer, error) {
+func newManager(o *Options, reads *router) (ctrl.Manager, *hookServer, error) {
 	config, err := restConfig(o)
 	if err != nil {
 		return nil, nil, err
@@ -99,13 +90,13 @@ func newManager(o *Options, router *controllers.Router) (ctrl.Manager, *hookServ
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme)); err != nil {
 		return nil, nil, err
 	}
-	cache := controllers.CacheOptions(o.namespaces)
+	cache := cacheOptions(o.namespaces)
 	cache.SyncPeriod = &o.syncPeriod
 
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
 		Scheme:                        scheme,
 		Cache:                         cache,
-		NewClient:                     router.NewClient,
+		NewClient:                     reads.newClient,
 		WebhookServer:                 hooks,
 		Metrics:                       *metricsOptions,
 		PprofBindAddress:              o.profilerAddr,
@@ -131,26 +122,27 @@ func restConfig(o *Options) (*rest.Config, error) {
 	return config, nil
 }
 
-func addControllers(mgr ctrl.Manager, o *Options) error {
-	workload, err := controllers.ConnectWorkloads(mgr, o.workloadQPS, o.workloadBurst)
+func addControllers(ctx context.Context, mgr ctrl.Manager, o *Options) error {
+	workloads, err := connectWorkloads(ctx, mgr, o)
 	if err != nil {
 		return err
 	}
-	env := &controllers.Env{
+	env := &reconcile.Env{
+		Manager:     mgr,
 		Client:      mgr.GetClient(),
 		APIReader:   mgr.GetAPIReader(),
-		Workload:    workload,
+		Workloads:   workloads,
 		Recorder:    mgr.GetEventRecorder("latchkey"),
-		Platforms:   o.Platforms,
+		Clock:       clock.RealClock{},
+		Deriver:     features.Deriver(o.Platforms),
 		Dialer:      netguard.Dialer{AllowLocal: o.allowLocal},
 		Concurrency: o.concurrency,
 	}
-	return errors.Join(
-		credentials.Setup(mgr, env),
-		live.Setup(mgr, env),
-		proof.Setup(mgr, env, o.proof),
-		earlywarning.Setup(mgr, env, o.earlyWarning),
-		cloudconfig.Setup(mgr, env),
-		calico.Setup(mgr, env),
-	)
+	err = errors.Join(credentials.Setup(env), metrics.Registry.Register(Collector{reader: env.Client, clock: env.Clock}))
+	for _, f := range o.features {
+		if f.Setup != nil {
+			err = errors.Join(err, f.Setup(env))
+		}
+	}
+	return err
 }

@@ -8,9 +8,9 @@ import (
 	logsv1 "k8s.io/component-base/logs/api/v1"
 	"sigs.k8s.io/cluster-api/util/flags"
 
-	"github.com/capi-latchkey/latchkey/internal/controllers/earlywarning"
-	"github.com/capi-latchkey/latchkey/internal/controllers/proof"
+	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 )
 
 // Options are the settings of "latchkey serve". Call AddFlags to get the defaults.
@@ -31,8 +31,7 @@ type Options struct {
 	election          electionOptions
 	tlsAndDiagnostics flags.ManagerOptions
 	logs              *logsv1.LoggingConfiguration
-	proof             proof.Options
-	earlyWarning      earlywarning.Options
+	features          []reconcile.Feature
 }
 
 type webhookOptions struct {
@@ -63,7 +62,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&o.workloadBurst, "clustercache-client-burst", 30, "Requests in one burst to each workload cluster.")
 	fs.IntVar(&o.concurrency, "cluster-concurrency", 16, "Clusters that each controller works on at once. Controllers that wait on other servers use more.")
 	fs.DurationVar(&o.syncPeriod, "sync-period", 10*time.Hour, "Interval at which the cache replays its objects.")
-	fs.BoolVar(&o.allowLocal, "allow-local-addresses", false, "Let checks of registries and of Keystone dial loopback and link-local addresses.")
+	fs.BoolVar(&o.allowLocal, "allow-local-addresses", false, "Let checks of registries and of a cloud's login dial loopback and link-local addresses.")
 	fs.StringVar(&o.healthAddr, "health-addr", ":9440", "Address of /healthz and /readyz.")
 	fs.StringVar(&o.profilerAddr, "profiler-address", "", "Address of pprof, without authentication, such as localhost:6060. Default: off.")
 
@@ -82,6 +81,10 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.DurationVar(&o.election.renew, "leader-elect-renew-deadline", 10*time.Second, "How long the leader tries to renew its Lease before it stops.")
 	fs.DurationVar(&o.election.retry, "leader-elect-retry-period", 2*time.Second, "Interval between tries to get or renew the Lease.")
 
-	o.proof.AddFlags(fs)
-	o.earlyWarning.AddFlags(fs)
+	o.features = features.All()
+	for _, f := range o.features {
+		if f.AddFlags != nil {
+			f.AddFlags(fs)
+		}
+	}
 }

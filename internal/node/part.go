@@ -20,12 +20,12 @@ type Part struct {
 	// Variable is the variable that asks for the bundle.
 	Variable string
 
-	// Pins are the inputs whose change must replace machines. They are hashed into the Secret's key, so
+	// Pins are the inputs that must trigger a rollout. They are hashed into the Secret key's name, so
 	// a new template waits for its own bundle rather than starting with the old one. They hold no secret.
 	Pins []string
 
-	// LiveOnly keeps the bundle out of the templates.
-	LiveOnly bool
+	// Live brings changes to the bundle to running nodes. LiveOnly also keeps it out of the templates.
+	Live, LiveOnly bool
 	// AffectsPulls makes a change to the bundle void the proof that a node can pull.
 	AffectsPulls bool
 

@@ -47,20 +47,20 @@ type Login struct {
 	// Digest changes whenever the cloud's answer could. It is not salted: never store or show it.
 	Digest [32]byte
 	// Try logs in once, and connects only through the dialer.
-	Try func(ctx context.Context, dialer netguard.Dialer) Verdict
+	Try func(ctx context.Context, dialer netguard.Dialer) Answer
 	// Refusal tells the user about a refusal. It names the source and the fix.
 	Refusal string
 }
 
-// Verdict is a cloud's answer to a login.
-type Verdict string
+// Answer is what a server says to a login.
+type Answer string
 
-// The verdicts. They are stored, so their values stay.
+// The answers. They are stored, so their values stay.
 const (
-	Accepted Verdict = "Accepted"
-	Refused  Verdict = "Refused"
+	Accepted Answer = "Accepted"
+	Refused  Answer = "Refused"
 	// Unanswered is anything short of a definite answer.
-	Unanswered Verdict = "Unanswered"
+	Unanswered Answer = "Unanswered"
 )
 
 // CloudSecretName is the name of the derived Secret that holds a Cluster's last good cloud config.

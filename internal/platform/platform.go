@@ -1,6 +1,6 @@
 // Package platform is all that handlers, controllers and derive know about a cloud.
 //
-// To add one, implement Platform in a folder under platforms and add it to the list in internal/cli.
+// To add one, implement Platform in a folder under platforms and add it to the list in internal/manager.
 package platform
 
 import (

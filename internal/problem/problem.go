@@ -1,11 +1,13 @@
-// Package problem types the errors that only a user can fix.
+// Package problem types the errors that only a user can fix, and makes text fit for their messages.
 //
-// A controller shows a Problem in a condition and waits for a change. It retries any other error.
+// A controller shows a Problem in a condition and waits for a change. Package reconcile has the other
+// kinds of error, and handles them all.
 package problem
 
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Problem is a fault in a user's input.
@@ -36,3 +38,15 @@ func As(err error) *Problem {
 }
 
 func (p *Problem) Error() string { return p.Message }
+
+// List joins the first few names, so that a message stays short however many there are.
+func List(names []string) string {
+	const shown = 5
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > shown:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -61,4 +63,45 @@ func registryName(host string) string {
 	}
 	// A name has no hyphen: one starts the hash that protects the host against reuse.
 	return host[:strings.IndexAny(host, ".-")]
+}
+
+// PullIdentity returns the ARM ID in acrPull, in lower case.
+func (Platform) PullIdentity(p *topology.Pool) string {
+	if p.Variables.ACRPull == nil {
+		return ""
+	}
+	return strings.ToLower(v1alpha1.ARMID(p.Variables.ACRPull.IdentityID))
+}
+
+// MayHaveOwnIdentity is true on AKS, and for the workers of a Cluster without acrPull, whose image may bring one.
+func (Platform) MayHaveOwnIdentity(c *topology.Cluster, p *topology.Pool) bool {
+	return p.ManagedBy != "" || p.Kind != topology.ControlPlane && !c.Uses(v1alpha1.ACRPullVariable)
+}
+
+// MirrorNotes warns of mirrors that will be offered the identity's token. A mirror for all registries
+// counts unless the user has taken an ACR registry out of it.
+func (Platform) MirrorNotes(p *topology.Pool, diverted map[string]bool) []string {
+	if p.Variables.ACRPull == nil || p.Kind == topology.ControlPlane {
+		return nil
+	}
+	var mirrored []string
+	exempt := false
+	for registry, diverts := range diverted {
+		switch {
+		case registryName(registry) == "":
+		case diverts:
+			mirrored = append(mirrored, strconv.Quote(registry))
+		default:
+			exempt = true
+		}
+	}
+	if !exempt && diverted[v1alpha1.AnyRegistry] {
+		mirrored = append(mirrored, strconv.Quote(v1alpha1.AnyRegistry))
+	}
+	if len(mirrored) == 0 {
+		return nil
+	}
+	slices.Sort(mirrored)
+	return []string{"The mirror for " + problem.List(mirrored) + " will be offered the token of acrPull, and never its own login. " +
+		"Give each ACR registry a mirror entry whose only endpoint is the registry itself."}
 }

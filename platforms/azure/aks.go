@@ -37,6 +37,12 @@ func onAKS(c *topology.Cluster, p *topology.Pool) bool {
 	return p.ManagedBy != "" || (isAKS(c) && (p.Machine == nil || !p.Machine.Exists()))
 }
 
+// ReplacesNodes is true for the kubelet's identity, a change to which makes AKS reimage every node pool.
+func (Platform) ReplacesNodes(field string) bool {
+	field = strings.ToLower(field)
+	return strings.Contains(field, "kubeletuserassignedidentity") || strings.Contains(field, "kubeletidentity")
+}
+
 // agentPoolOS returns "" for a template that does not describe its agent pool yet.
 func agentPoolOS(machine *topology.Object) topology.OS {
 	osType := machine.Get("osType")

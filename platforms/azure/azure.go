@@ -11,6 +11,7 @@ import (
 	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -19,6 +20,12 @@ const maxCustomData = 65535
 
 // Platform is Cluster API Provider Azure (CAPZ).
 type Platform struct{}
+
+var (
+	_ platform.PullAdvisor = Platform{}
+	_ platform.Previewer   = Platform{}
+	_ platform.NodeManager = Platform{}
+)
 
 // Name names the platform in messages.
 func (Platform) Name() string { return "Azure" }

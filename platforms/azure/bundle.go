@@ -39,17 +39,22 @@ type cloudConfig struct {
 }
 
 // Parts gives a pool of virtual machines the credential provider's files.
-func (Platform) Parts(c *topology.Cluster, p *topology.Pool) []node.Part {
+func (a Platform) Parts(c *topology.Cluster, p *topology.Pool) []node.Part {
 	if !getsIdentity(p) || onAKS(c, p) {
 		return nil
 	}
 	return []node.Part{{
 		Name:         bundleName,
 		Variable:     v1alpha1.ACRPullVariable,
-		Pins:         []string{strings.ToLower(v1alpha1.ARMID(p.Variables.ACRPull.IdentityID))},
+		Pins:         []string{a.PullIdentity(p)},
 		AffectsPulls: true,
 		Build:        func(context.Context, *source.Set) (*node.Bundle, error) { return buildBundle(c, p) },
 	}}
+}
+
+// Files lists the credential provider's two files.
+func (Platform) Files() map[string]string {
+	return map[string]string{providerConfigFile: v1alpha1.ACRPullVariable, cloudConfigFile: v1alpha1.ACRPullVariable}
 }
 
 func getsIdentity(p *topology.Pool) bool {

@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	infrav1 "sigs.k8s.io/cluster-api-provider-openstack/api/v1beta1"
 
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/platform"
-	"github.com/capi-latchkey/latchkey/internal/render"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 

@@ -34,7 +34,7 @@ func (d *derivation) login() platform.Login {
 
 // try sends the request that the consumers will send. It follows no redirect, which would take the
 // password to an address that clouds.yaml does not name.
-func (c *cloud) try(ctx context.Context, dialer netguard.Dialer) platform.Verdict {
+func (c *cloud) try(ctx context.Context, dialer netguard.Dialer) platform.Answer {
 	config := &tls.Config{InsecureSkipVerify: c.insecure, MinVersion: tls.VersionTLS12}
 	if c.ca != nil {
 		config.RootCAs = x509.NewCertPool()
@@ -59,7 +59,7 @@ func (c *cloud) try(ctx context.Context, dialer netguard.Dialer) platform.Verdic
 }
 
 // judge tells Keystone's own refusal from that of a gateway in front of it.
-func (c *cloud) judge(response *http.Response) platform.Verdict {
+func (c *cloud) judge(response *http.Response) platform.Answer {
 	switch response.StatusCode {
 	case http.StatusOK, http.StatusCreated:
 		if response.Header.Get("X-Subject-Token") != "" {

@@ -131,7 +131,7 @@ func TestOnlyADefiniteRefusalCounts(t *testing.T) {
 	tests := []struct {
 		name, clouds string
 		ca           []byte
-		want         platform.Verdict
+		want         platform.Answer
 	}{
 		{"a wrong password", cloudsAt(k.URL, "user_id: u1, password: wrong"), k.CA, platform.Refused},
 		{"an unknown application credential", answering(404, `{"error": {"message": "Could not find Application Credential: 77ab."}}`), nil, platform.Refused},

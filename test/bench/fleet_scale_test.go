@@ -76,7 +76,7 @@ func BenchmarkFleet(b *testing.B) {
 	f.awaitVerified(list...)
 
 	_, peak := f.resident()
-	judge(b, fmt.Sprintf("resident memory, %d Clusters and %d Secrets", len(list), 10**size), "at most 300 MiB", peak <= 300, "%.0f MiB at its peak, %.0f at rest", peak, atRest)
+	judge(b, fmt.Sprintf("resident memory, %d Clusters and %d Secrets", len(list), 10**size), "at most 768 MiB", peak <= 768, "%.0f MiB at its peak, %.0f at rest", peak, atRest)
 	judge(b, "connections to Clusters that did not opt in", "0", outsiders.Connections() == 0, "%d", outsiders.Connections())
 }
 

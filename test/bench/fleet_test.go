@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/render"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
@@ -31,6 +31,8 @@ const (
 	user          = "fleet"
 	firstPassword = "first-password"
 	probeImage    = "fleet/probe:1"
+	// shippedMemoryLimit is that of config/manager.
+	shippedMemoryLimit = "GOMEMLIMIT=700MiB"
 
 	// patience is for a whole fleet on a loaded machine.
 	patience = 20 * time.Minute
@@ -54,7 +56,7 @@ func newFleet(t testing.TB) *fleet {
 	t.Helper()
 	programs.Path(t, "etcd")
 	programs.Path(t, "kube-apiserver")
-	s, err := sandbox.Start(t.Context(), sandbox.Options{NoCAPI: true, NoSimulator: true, NoLatchkey: true})
+	s, err := sandbox.Start(t.Context(), sandbox.Options{NoCAPI: true, NoSimulator: true, NoLatchkey: true, LatchkeyEnv: []string{shippedMemoryLimit}})
 	must(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/render"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/test/published"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -168,7 +168,7 @@ func (f *fleet) kubeconfig(m member) *corev1.Secret {
 	}
 }
 
-func (f *fleet) deployment(m member, p *render.Pool) *clusterv1.MachineDeployment {
+func (f *fleet) deployment(m member, p *render.PoolObjects) *clusterv1.MachineDeployment {
 	md := typed[clusterv1.MachineDeployment](copyFor(m, p.Object))
 	if p.Name == windowsPool {
 		md.Spec.Replicas = new(int32(m.nodes))

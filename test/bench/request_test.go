@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/platform"
-	"github.com/capi-latchkey/latchkey/internal/render"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/platforms/openstack"
 	"github.com/capi-latchkey/latchkey/test/published"

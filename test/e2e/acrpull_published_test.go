@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/platform"
-	"github.com/capi-latchkey/latchkey/internal/render"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/test/published"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"

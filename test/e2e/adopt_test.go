@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/plan"
+	"github.com/capi-latchkey/latchkey/internal/cli/plan"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/published"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
@@ -122,7 +122,7 @@ func (a *adoption) change(t *testing.T, files []byte, replaced ...string) {
 
 	var planned, happened []string
 	for _, pool := range pools {
-		if pool.Verdict != plan.Untouched {
+		if pool.Effect != plan.Untouched {
 			planned = append(planned, pool.Name)
 		}
 		if len(before[pool.Name]) == 0 {

@@ -212,3 +212,20 @@ func TestAClassWhoseLaterPatchWipesOursIsRefused(t *testing.T) {
 	_, err := c.WaitCondition(ctx, clusterv1.ClusterTopologyReconciledCondition, metav1.ConditionFalse, "List the latchkey patch last")
 	must(t, err)
 }
+
+func TestAnExtensionConfigOfAnyNameDerivesAndHolds(t *testing.T) {
+	t.Parallel()
+	const name = "node-keys"
+	b := newGateBed(t, sandboxtest.Start(t, sandbox.Options{ExtensionName: name}), "renamed")
+	b.start(sandbox.Spec{Pools: []sandbox.Pool{sandbox.Windows(1)}, Variables: b.variables(b.check()), NoReadinessGate: true, EditClass: func(class *clusterv1.ClusterClass) {
+		patch := &class.Spec.Patches[0]
+		patch.Name = name
+		for _, handler := range []*string{&patch.External.DiscoverVariablesExtension, &patch.External.GeneratePatchesExtension, &patch.External.ValidateTopologyExtension} {
+			*handler = strings.Replace(*handler, v1alpha1.ExtensionName, name, 1)
+		}
+	}})
+	b.wait(metav1.ConditionTrue, "Every node")
+	b.spoil.Store(true)
+	must(t, b.Upgrade(t.Context(), sandbox.NextVersion))
+	b.waitHeld("could not pull")
+}

@@ -16,7 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -48,6 +49,7 @@ func newGateBed(t *testing.T, s *sandbox.Sandbox, name string) *gateBed {
 func (b *gateBed) spoilLogin(n *sandbox.Node) {
 	n.SetLogin(b.login.Host, b.login.User, "not-the-password")
 }
+
 func (b *gateBed) mendLogin(n *sandbox.Node) {
 	n.SetLogin(b.login.Host, b.login.User, b.login.Password)
 }
@@ -83,8 +85,8 @@ func (b *gateBed) waitHeld(fragments ...string) {
 func (b *gateBed) staysHeld() {
 	b.t.Helper()
 	must(b.t, sandbox.Holds(b.t.Context(), "the upgrade stays held", 7*time.Second, func() error {
-		cluster, err := b.Get(b.t.Context())
-		if err == nil && !pullcheck.Upgrading(cluster) {
+		object, err := b.Get(b.t.Context())
+		if err == nil && !cluster.Upgrading(object) {
 			return fmt.Errorf("the upgrade of %s has ended", b.Name)
 		}
 		return err
@@ -133,7 +135,7 @@ func (b *gateBed) waitEvent(reason, fragment string) {
 func (b *gateBed) pods() []corev1.Pod {
 	b.t.Helper()
 	pods := &corev1.PodList{}
-	must(b.t, b.Workload.Client.List(b.t.Context(), pods, client.InNamespace(pullcheck.Namespace)))
+	must(b.t, b.Workload.Client.List(b.t.Context(), pods, client.InNamespace(proof.Namespace)))
 	return pods.Items
 }
 

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 )
@@ -95,7 +95,7 @@ func gateDistrustsAReusedName(b *gateBed, n *sandbox.Node) {
 
 func gateDistrustsABorrowedSecret(b *gateBed, _ *sandbox.Node) {
 	ctx, account := b.t.Context(), &corev1.ServiceAccount{}
-	must(b.t, b.Workload.Client.Get(ctx, client.ObjectKey{Namespace: pullcheck.Namespace, Name: pullcheck.ServiceAccount}, account))
+	must(b.t, b.Workload.Client.Get(ctx, client.ObjectKey{Namespace: proof.Namespace, Name: proof.ServiceAccount}, account))
 	account.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "handed-out"}}
 	must(b.t, b.Workload.Client.Update(ctx, account))
 	b.recheckUntil("PodAltered", "given a pull secret")
@@ -105,7 +105,7 @@ func gateDistrustsABorrowedSecret(b *gateBed, _ *sandbox.Node) {
 
 func gateReportsARefusedPod(b *gateBed, _ *sandbox.Node) {
 	none := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: pullcheck.Namespace, Name: "no-pods"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: proof.Namespace, Name: "no-pods"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
 	must(b.t, b.Workload.Client.Create(b.t.Context(), quota))
 	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none}
 	must(b.t, b.Workload.Client.Status().Update(b.t.Context(), quota))

@@ -18,8 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
-	"github.com/capi-latchkey/latchkey/internal/status"
+	"github.com/capi-latchkey/latchkey/internal/cli/status"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -158,7 +159,7 @@ func TestACheckCanBeAddedToARunningClusterSetToWarnAndRemoved(t *testing.T) {
 
 	must(t, b.SetVariable(ctx, "pullCheck", nil))
 	sandboxtest.Eventually(t, "the condition to go", func() error {
-		if cluster, err := b.Get(ctx); err != nil || conditions.Has(cluster, v1alpha1.RegistryPullVerifiedCondition) {
+		if object, err := b.Get(ctx); err != nil || conditions.Has(object, v1alpha1.RegistryPullVerifiedCondition) {
 			return errors.Join(err, errors.New("it is there"))
 		}
 		return nil
@@ -210,7 +211,7 @@ func TestTheGateCoversMachinePoolsAndNodesWithoutAMachine(t *testing.T) {
 	b.staysHeld()
 	must(t, external.SetReady(ctx, true))
 	sandboxtest.Eventually(t, "the upgrade to end", func() error {
-		if cluster, err := b.Get(ctx); err != nil || pullcheck.Upgrading(cluster) {
+		if object, err := b.Get(ctx); err != nil || cluster.Upgrading(object) {
 			return errors.Join(err, errors.New("it is held"))
 		}
 		return nil
@@ -225,7 +226,7 @@ func TestTheStartupTaintStaysUntilTheNodeHasPulled(t *testing.T) {
 	check.StartupTaint = true
 	b.spoil.Store(true)
 	must(t, b.Create(t.Context(), sandbox.Spec{Pools: []sandbox.Pool{sandbox.Windows(1), sandbox.Linux(1)}, Variables: b.variables(check)}))
-	tainted := func(name string) bool { return slices.ContainsFunc(b.node(name).Spec.Taints, pullcheck.IsStartupTaint) }
+	tainted := func(name string) bool { return slices.ContainsFunc(b.node(name).Spec.Taints, proof.IsStartupTaint) }
 
 	name := b.waitReasons("windows", "WrongLogin")[0].Name
 	if !tainted(name) {

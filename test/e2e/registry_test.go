@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/registry"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
@@ -135,4 +135,23 @@ func TestAMisspeltMirrorOrAuthorityIsRefusedWhenTheClusterIsApplied(t *testing.T
 		}
 	}
 	must(t, c.SetVariable(ctx, "registryAuth", `mirrors: [{registry: "*", fallback: false, endpoints: [{url: "http://10.0.0.1:5000/a"}]}]`))
+}
+
+func TestANodeNeedsThePrivateCA(t *testing.T) {
+	t.Parallel()
+	ctx, b := t.Context(), newGateBed(t, sandboxtest.Shared(t), "private-ca")
+	b.Workload.DistrustRegistry()
+	must(t, b.Create(ctx, sandbox.Spec{Pools: []sandbox.Pool{sandbox.Windows(1)}, Variables: b.variables(b.check())}))
+	b.wait(metav1.ConditionFalse, string(v1alpha1.UntrustedCertificate))
+
+	must(t, b.PutSecret(ctx, "ca", map[string]string{"ca.crt": string(b.s.Registry.CA().PEM())}))
+	must(t, b.ChangeSources(ctx, func() error {
+		return b.SetVariable(ctx, "registryAuth", fmt.Sprintf("{pullSecrets: [{name: pull-secret}], certificateAuthorities: [{registry: %q, secret: {name: ca}}]}", b.login.Host))
+	}))
+	must(t, b.s.Client.Delete(ctx, &b.waitReasons("windows", string(v1alpha1.UntrustedCertificate))[0]))
+	b.waitReasons("windows", v1alpha1.VerifiedReason)
+
+	if _, err := b.Nodes(sandbox.ControlPlane)[0].Pull(ctx, b.login.Image); err == nil {
+		t.Error("the control plane, which booted without the CA, can pull")
+	}
 }

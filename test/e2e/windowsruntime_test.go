@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/windowsruntime"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/winruntime"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 )
@@ -44,13 +44,13 @@ func TestANewContainerdReplacesWindowsMachinesAndANewPrePullListDoesNot(t *testi
 		}
 		return c.Settled(ctx)
 	})
-	bundle := c.Nodes("windows")[0].Bundle(winruntime.PartName)
+	bundle := c.Nodes("windows")[0].Bundle(windowsruntime.PartName)
 	for _, want := range []string{v.Containerd.SHA256, v.Containerd.URL, image} {
 		if !slices.ContainsFunc(bundle.Records, func(r node.Record) bool { return slices.Contains(r.Fields, want) }) {
 			t.Errorf("the new machine's bundle lacks %s", want)
 		}
 	}
-	if now := c.Nodes("linux")[0]; now.Name != linux.Name || now.Bundle(winruntime.PartName) != nil {
+	if now := c.Nodes("linux")[0]; now.Name != linux.Name || now.Bundle(windowsruntime.PartName) != nil {
 		t.Error("the Linux machine was replaced, or got the bundle")
 	}
 }

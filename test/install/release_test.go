@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/capi-latchkey/latchkey/internal/updater"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"

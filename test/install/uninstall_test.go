@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/capi-latchkey/latchkey/internal/manifest"
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 )

@@ -10,7 +10,8 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/internal/cli"
-	"github.com/capi-latchkey/latchkey/internal/render"
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
+	"github.com/capi-latchkey/latchkey/internal/manager"
 )
 
 const root = "../.."
@@ -47,7 +48,7 @@ func TestEveryExampleRendersAndHasTheSourcesThatItNames(t *testing.T) {
 			continue
 		}
 		t.Run(filepath.Base(folder), func(t *testing.T) {
-			r, err := render.Paths(t.Context(), cli.Platforms(), folder)
+			r, err := render.Paths(t.Context(), manager.Platforms(), folder)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"sync"
 )
 
@@ -33,10 +34,15 @@ func findRoot() string {
 }
 
 // Latchkey builds the checkout's binary, once per process, and returns its path.
+// With LATCHKEY_RACE set in the environment, the binary has the race detector.
 func Latchkey() (string, error) { return buildLatchkey() }
 
 var buildLatchkey = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(root, "bin", "test")
+	dir, race := filepath.Join(root, "bin", "test"), os.Getenv("LATCHKEY_RACE") != ""
+	var env []string
+	if race {
+		dir, env = dir+"-race", []string{"CGO_ENABLED=1"}
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -46,7 +52,7 @@ var buildLatchkey = sync.OnceValues(func() (string, error) {
 	}
 	// Test packages build side by side. With its scratch folder on the same
 	// file system, go replaces the binary by rename, so none runs half a file.
-	if _, err := goCommand([]string{"GOTMPDIR=" + dir}, "build", "-o", path, "."); err != nil {
+	if _, err := goCommand(append(env, "GOTMPDIR="+dir), "build", "-race="+strconv.FormatBool(race), "-o", path, "."); err != nil {
 		return "", err
 	}
 	return path, nil

@@ -8,8 +8,8 @@ import (
 	"github.com/tidwall/gjson"
 	"sigs.k8s.io/yaml"
 
-	"github.com/capi-latchkey/latchkey/internal/adopt"
-	"github.com/capi-latchkey/latchkey/internal/manifest"
+	"github.com/capi-latchkey/latchkey/internal/cli/adopt"
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 )
 
 // OptIn returns a YAML stream as "latchkey adopt" prints it.

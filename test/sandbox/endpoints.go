@@ -86,7 +86,9 @@ func (e endpoint) root() (*url.URL, error) {
 func (n *Node) httpClient(e endpoint, host string) *http.Client {
 	s := n.workload.sandbox
 	config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12, InsecureSkipVerify: e.SkipVerify}
-	config.RootCAs.AppendCertsFromPEM(s.Registry.CA().PEM())
+	if !n.workload.distrustful.Load() {
+		config.RootCAs.AppendCertsFromPEM(s.Registry.CA().PEM())
+	}
 	files, _ := e.CA.([]any)
 	for _, file := range append(files, e.CA) {
 		if name, ok := file.(string); ok {

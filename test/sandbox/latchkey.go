@@ -81,12 +81,17 @@ func (s *Sandbox) StartLatchkey(ctx context.Context, flags ...string) (*Latchkey
 
 // Start starts a replica that has ended, and waits until it is ready. The flags hold for this run alone.
 func (l *Latchkey) Start(ctx context.Context, flags ...string) error {
-	if l.Running() {
-		return fmt.Errorf("%s is running already", l.name)
-	}
 	binary, err := programs.Latchkey()
 	if err != nil {
 		return err
+	}
+	return l.StartProgram(ctx, binary, flags...)
+}
+
+// StartProgram is Start with another binary, such as an earlier release's.
+func (l *Latchkey) StartProgram(ctx context.Context, binary string, flags ...string) error {
+	if l.Running() {
+		return fmt.Errorf("%s is running already", l.name)
 	}
 	s := l.sandbox
 	own := []string{
@@ -99,9 +104,9 @@ func (l *Latchkey) Start(ctx context.Context, flags ...string) error {
 		// It would dial any registry that a test names.
 		"--early-warning=false",
 	}
-	// Nothing listens there, so a registry or a Keystone that is not on loopback is never dialled.
+	// Nothing listens there, so a server that is not on loopback is never dialled.
 	noWayOut := []string{"HTTPS_PROXY=http://127.0.0.1:1", "HTTP_PROXY=http://127.0.0.1:1"}
-	p, err := s.family.start(l.name, binary, noWayOut, slices.Concat(own, s.options.LatchkeyFlags, l.flags, flags)...)
+	p, err := s.family.start(l.name, binary, slices.Concat(noWayOut, []string{"SSL_CERT_FILE=" + s.publicCAFile()}, s.options.LatchkeyEnv), slices.Concat(own, s.options.LatchkeyFlags, l.flags, flags)...)
 	if err != nil {
 		return err
 	}

@@ -93,6 +93,7 @@ func (s *Sandbox) recordObjects(ctx context.Context, namespace string) error {
 // Leaks returns an error that names each place where a Marker shows, plain or encoded. It looks in
 // Latchkey's logs and metrics, every hook's answer, every state that a Cluster's or a Machine's conditions
 // have had, the templates, and the Events of the management cluster and of every workload cluster.
+// It also reports the data races in those logs: see programs.Latchkey.
 func (s *Sandbox) Leaks(ctx context.Context) error {
 	errs := []error{s.recordObjects(ctx, "")}
 	files := []string{s.transcript.file.Name()}
@@ -131,6 +132,9 @@ func searchFile(path string, wanted []string) error {
 		line, err := reader.ReadBytes('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
+		}
+		if bytes.Contains(line, []byte("WARNING: DATA RACE")) {
+			errs = append(errs, fmt.Errorf("%s:%d reports a data race", path, first+count))
 		}
 		chunk, count = append(chunk, line...), count+1
 		// An indented line continues an entry of the log, perhaps in the middle of a hex dump.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -53,7 +54,9 @@ func (n *Node) kubeletLogins(repository string, pullSecrets [][]byte) ([]login, 
 	}
 	own := map[string]login{}
 	for _, fields := range n.records(node.KubeletLoginsRecord, 2) {
-		maps.Copy(own, parseDockerConfig([]byte(fields[1])))
+		if foldPath(fields[0]) == foldPath(path.Join(cmp.Or(n.KubeletArgs["root-dir"], "/var/lib/kubelet"), "config.json")) {
+			maps.Copy(own, parseDockerConfig([]byte(fields[1])))
+		}
 	}
 	n.mu.Lock()
 	maps.Copy(own, n.byHand)

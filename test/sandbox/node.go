@@ -61,6 +61,8 @@ type Node struct {
 	bundles map[string]*node.Bundle
 	// byHand replaces the kubelet's logins until the next Install.
 	byHand map[string]login
+	// installError is what the updater reports in place of installing anything.
+	installError string
 }
 
 func (w *Workload) boot(spec NodeSpec) (*Node, error) {
@@ -229,4 +231,11 @@ func nodeConditions(ready bool) []corev1.NodeCondition {
 		conditions = append(conditions, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, LastTransitionTime: now})
 	}
 	return conditions
+}
+
+// FailUpdates makes the node's updater fail with that message, and change nothing. An empty one mends it.
+func (n *Node) FailUpdates(message string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.installError = message
 }

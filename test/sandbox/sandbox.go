@@ -39,6 +39,10 @@ type Options struct {
 	NoLatchkey bool
 	// LatchkeyFlags are given to every replica, after the sandbox's own, which they override.
 	LatchkeyFlags []string
+	// LatchkeyEnv is added to every replica's environment.
+	LatchkeyEnv []string
+	// ExtensionName is the name of the ExtensionConfig. Default: latchkey.
+	ExtensionName string
 	// Progress is told about each step of the start.
 	Progress func(step string)
 }
@@ -49,7 +53,7 @@ type Sandbox struct {
 	Management *APIServer
 	// Client is Management.Client.
 	Client client.Client
-	// Registry demands a login. Simulated nodes trust its certificate, as they would a public one.
+	// Registry demands a login. Latchkey and simulated nodes trust its certificate, as they would a public one: see Workload.DistrustRegistry.
 	Registry *testregistry.Registry
 	// Latchkey is the first replica.
 	Latchkey *Latchkey
@@ -179,6 +183,9 @@ func (s *Sandbox) prepare() error {
 		return err
 	}
 	s.onClose(s.Registry.Close)
+	if err := os.WriteFile(s.publicCAFile(), s.Registry.CA().PEM(), 0o600); err != nil {
+		return err
+	}
 	return s.startService()
 }
 
@@ -246,3 +253,5 @@ func (s *Sandbox) resolve(host string) *testregistry.Registry {
 	defer s.mu.Unlock()
 	return s.hosts[host]
 }
+
+func (s *Sandbox) publicCAFile() string { return filepath.Join(s.family.dir, "public-ca.crt") }

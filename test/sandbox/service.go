@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -93,7 +94,7 @@ func (s *Sandbox) RenewCertificate() error { return s.servingCA.writeServing(s.s
 // Start has done that, unless Options.NoLatchkey was set.
 func (s *Sandbox) RegisterExtension(ctx context.Context) error {
 	config := &runtimev1.ExtensionConfig{
-		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ExtensionName},
+		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(s.options.ExtensionName, v1alpha1.ExtensionName)},
 		Spec: runtimev1.ExtensionConfigSpec{
 			ClientConfig:      runtimev1.ClientConfig{URL: s.service.url, CABundle: s.servingCA.cert},
 			NamespaceSelector: &metav1.LabelSelector{},

@@ -11,9 +11,9 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/registry"
-	"github.com/capi-latchkey/latchkey/internal/updater"
 )
 
 // RunUpdaters makes live delivery work on simulated nodes. The real DaemonSet controller creates the
@@ -58,11 +58,17 @@ func (u *updaters) play(ctx context.Context, n *Node, pod *corev1.Pod) error {
 	if err := u.workload.Client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: pod.Spec.Volumes[0].Projected.Sources[0].Secret.Name}, secret); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	changed, err := u.install(n, assignment, secret.Data[updater.BundleKey(assignment.Revision)])
-	if err != nil {
-		return err
+	n.mu.Lock()
+	result, changed, message := updater.Failed, "same", n.installError
+	n.mu.Unlock()
+	if message == "" {
+		var err error
+		if changed, err = u.install(n, assignment, secret.Data[updater.BundleKey(assignment.Revision)]); err != nil {
+			return err
+		}
+		result = updater.Done
 	}
-	patch, err := json.Marshal(corev1.ConfigMap{Data: map[string]string{string(pod.UID): fmt.Sprintf("%s %s %s ", assignment, updater.Done, changed)}})
+	patch, err := json.Marshal(corev1.ConfigMap{Data: map[string]string{string(pod.UID): fmt.Sprintf("%s %s %s %s", assignment, result, changed, message)}})
 	if err != nil {
 		return err
 	}

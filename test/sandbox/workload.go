@@ -22,9 +22,9 @@ type Workload struct {
 
 	sandbox *Sandbox
 	// stopKubelets ends the simulated kubelets, and wake makes them look at a node's pods again.
-	stopKubelets func()
-	wake         func(node string)
-	closed       atomic.Bool
+	stopKubelets        func()
+	wake                func(node string)
+	closed, distrustful atomic.Bool
 
 	nodesMu   sync.Mutex
 	nodes     map[string]*Node
@@ -153,3 +153,6 @@ func (w *Workload) forget(name string) {
 	defer w.nodesMu.Unlock()
 	delete(w.nodes, name)
 }
+
+// DistrustRegistry makes the CA of Sandbox.Registry a private one: from now on, a simulated node trusts it only if its bundle says so.
+func (w *Workload) DistrustRegistry() { w.distrustful.Store(true) }

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/registry"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -91,7 +91,7 @@ func (w wish) bundle(t *testing.T) []byte {
 	w.PullSecrets = []v1alpha1.PullSecret{{Name: "keys"}}
 	pool := &topology.Pool{Kind: topology.MachineDeployment, Name: "a", OS: topology.Linux, Provider: cmp.Or(w.provider, topology.Kubeadm)}
 	pool.Variables.RegistryAuth = &w.RegistryAuth
-	part, _ := registry.Part(pool)
+	part, _ := registry.Part(pool, nil)
 	b, err := part.Build(t.Context(), source.NewSet(reader, "default"))
 	must(err)
 	unpacked, err := node.Unpack(part.Key(pool), node.Pack(part.Key(pool), b.Encode()))

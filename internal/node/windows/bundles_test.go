@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/features/windowsruntime"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/registry"
 	"github.com/capi-latchkey/latchkey/internal/source"
-	"github.com/capi-latchkey/latchkey/internal/winruntime"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -81,7 +81,7 @@ func registryBundle(t *testing.T, s settings) *node.Bundle {
 	}
 	file, err := json.Marshal(map[string]any{"auths": auths})
 	must(t, err)
-	part, _ := registry.Part(windowsPool(s.rke2, v1alpha1.Variables{RegistryAuth: v}))
+	part, _ := registry.Part(windowsPool(s.rke2, v1alpha1.Variables{RegistryAuth: v}), nil)
 	b, err := part.Build(t.Context(), source.NewSet(oneSecret{data: map[string][]byte{".dockerconfigjson": file, "ca.crt": s.ca}}, "default"))
 	must(t, err)
 	return b
@@ -94,7 +94,7 @@ func runtimeBundle(t *testing.T, v v1alpha1.WindowsRuntime) *node.Bundle {
 
 func runtimeBundleFor(t *testing.T, rke2 bool, v v1alpha1.WindowsRuntime) *node.Bundle {
 	t.Helper()
-	part, _ := winruntime.Part(windowsPool(rke2, v1alpha1.Variables{WindowsRuntime: &v}))
+	part, _ := windowsruntime.Part(windowsPool(rke2, v1alpha1.Variables{WindowsRuntime: &v}))
 	b, err := part.Build(t.Context(), nil)
 	must(t, err)
 	return b

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/updater"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 

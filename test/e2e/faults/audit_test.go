@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 )
 
@@ -113,12 +113,12 @@ func (a *audit) watchMachines(s *sandbox.Sandbox, m *member) {
 
 // watchHold also asks each replica itself, since Cluster API asks only now and then.
 func (a *audit) watchHold(s *sandbox.Sandbox, m *member, replicas []*sandbox.Latchkey) {
-	observe(a, s.Management, &clusterv1.ClusterList{}, func(_ watch.EventType, cluster *clusterv1.Cluster) {
-		if !pullcheck.Upgrading(cluster) {
-			a.report(upgradeEnded, "Cluster %s waits for no hook", cluster.Name)
+	observe(a, s.Management, &clusterv1.ClusterList{}, func(_ watch.EventType, object *clusterv1.Cluster) {
+		if !cluster.Upgrading(object) {
+			a.report(upgradeEnded, "Cluster %s waits for no hook", object.Name)
 		}
-		if conditions.IsTrue(cluster, v1alpha1.RegistryPullVerifiedCondition) {
-			a.report(clusterVerified, "%s", conditions.GetMessage(cluster, v1alpha1.RegistryPullVerifiedCondition))
+		if conditions.IsTrue(object, v1alpha1.RegistryPullVerifiedCondition) {
+			a.report(clusterVerified, "%s", conditions.GetMessage(object, v1alpha1.RegistryPullVerifiedCondition))
 		}
 	}, client.InNamespace(m.Namespace))
 

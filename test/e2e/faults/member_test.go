@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/gate"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/test/testkeystone"
@@ -131,7 +130,7 @@ func (m *member) converged(ctx context.Context) error {
 			errs = append(errs, err, fmt.Errorf("the Secret %s is not what its source gives", o.key))
 		}
 	}
-	for suffix, key := range map[string]string{cloudSuffix: cloudStateKey, proofSuffix: gate.StateKey} {
+	for suffix, key := range map[string]string{cloudSuffix: cloudStateKey, proofSuffix: "state"} {
 		if secret, err := m.Secret(ctx, m.Name+suffix); err != nil || !json.Valid(secret.Data[key]) {
 			errs = append(errs, err, fmt.Errorf("the Secret %s holds no state", m.Name+suffix))
 		}

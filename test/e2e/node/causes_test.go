@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/test/realnode"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
@@ -52,7 +52,7 @@ func TestTheProbeTellsCausesApartOnARealKubelet(t *testing.T) {
 		pod, events := n.RunPod(p.pod(n, "linux", images), func(_ *corev1.Pod, events []corev1.Event) bool {
 			return slices.ContainsFunc(events, func(e corev1.Event) bool { return e.Reason == "Pulling" })
 		})
-		if results, done := pullcheck.Observe(pod, events, n.Name, images); done || results[0].Failure != v1alpha1.TimedOut {
+		if results, done := proof.Observe(pod, events, n.Name, images); done || results[0].Failure != v1alpha1.TimedOut {
 			t.Errorf("got %+v, done: %t; want %s and not done", results, done, v1alpha1.TimedOut)
 		}
 
@@ -117,7 +117,7 @@ func newProber(t *testing.T, s *site) prober {
 	must(t, s.Workload.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: s.Namespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
 	}}))
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: pullcheck.ServiceAccount}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: proof.ServiceAccount}}
 	must(t, s.Workload.Client.Create(t.Context(), account))
 	return prober{s.Namespace}
 }
@@ -125,7 +125,7 @@ func newProber(t *testing.T, s *site) prober {
 func (p prober) pod(n *realnode.Node, os string, images []string) *corev1.Pod {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: map[string]string{corev1.LabelOSStable: os}}}
 	node.Status.NodeInfo.OperatingSystem = os
-	pod := pullcheck.NewPod("probe-"+strings.ToLower(rand.Text()), node, images, sandbox.Patience+time.Minute)
+	pod := proof.NewPod("probe-"+strings.ToLower(rand.Text()), node, images, sandbox.Patience+time.Minute)
 	pod.Namespace = p.namespace
 	return pod
 }
@@ -133,9 +133,9 @@ func (p prober) pod(n *realnode.Node, os string, images []string) *corev1.Pod {
 func (p prober) want(t *testing.T, n *realnode.Node, os string, want outcomes) {
 	t.Helper()
 	images := slices.Sorted(maps.Keys(want))
-	var results []pullcheck.Result
+	var results []proof.Result
 	n.RunPod(p.pod(n, os, images), func(pod *corev1.Pod, events []corev1.Event) (done bool) {
-		results, done = pullcheck.Observe(pod, events, n.Name, images)
+		results, done = proof.Observe(pod, events, n.Name, images)
 		return done
 	})
 	for i, image := range images {

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/updater"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/test/realnode"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"

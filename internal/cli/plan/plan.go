@@ -1,0 +1,131 @@
+// Package plan says which pools a change to a Cluster's files would replace, and why.
+//
+// It renders the old input, renders the new one as an update to that, and applies the rules by which
+// Cluster API's controllers decide that a Machine is out of date.
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/capi-latchkey/latchkey/internal/cli/render"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+// Effect is what happens to a pool's machines.
+type Effect string
+
+// The effects.
+const (
+	Untouched Effect = "untouched"
+	Replaced  Effect = "replaced"
+	Added     Effect = "added"
+	Removed   Effect = "removed"
+)
+
+// Plan is the effect of a change. Its JSON is what "latchkey plan -o json" prints.
+type Plan struct {
+	// Disruptive is true if any pool is replaced or removed.
+	Disruptive bool      `json:"disruptive"`
+	Clusters   []Cluster `json:"clusters"`
+}
+
+// Cluster is the effect on one Cluster.
+type Cluster struct {
+	Namespace string   `json:"namespace"`
+	Name      string   `json:"name"`
+	Pools     []Row    `json:"pools"`
+	Warnings  []string `json:"warnings,omitempty"`
+}
+
+// Row is the effect on one pool.
+type Row struct {
+	Kind   topology.PoolKind `json:"kind"`
+	Name   string            `json:"name"`
+	Effect Effect            `json:"verdict"`
+	// Reasons are the fields that replace machines.
+	Reasons []Change `json:"reasons,omitempty"`
+	// InPlace are the fields that change and replace none.
+	InPlace []Change `json:"inPlace,omitempty"`
+	// Note qualifies the effect.
+	Note string `json:"note,omitempty"`
+}
+
+// Compare plans the change from some Clusters to others. They are paired by namespace and name.
+func Compare(ctx context.Context, platforms platform.List, before, after []render.Input) (*Plan, error) {
+	before, after = render.ShareNamespaces(before, after), render.ShareNamespaces(after, before)
+	old := map[string]render.Input{}
+	for _, in := range before {
+		old[in.String()] = in
+	}
+
+	p := &Plan{}
+	for _, in := range after {
+		var from *render.Result
+		if previous, ok := old[in.String()]; ok {
+			var err error
+			if from, err = previous.Render(ctx, platforms, nil); err != nil {
+				return nil, fmt.Errorf("before the change: %w", err)
+			}
+			delete(old, in.String())
+		}
+		to, err := in.Render(ctx, platforms, from)
+		if err != nil {
+			return nil, fmt.Errorf("after the change: %w", err)
+		}
+		if err := p.add(ctx, platforms, from, to); err != nil {
+			return nil, err
+		}
+	}
+	for _, in := range before {
+		if _, left := old[in.String()]; !left {
+			continue
+		}
+		from, err := in.Render(ctx, platforms, nil)
+		if err != nil {
+			return nil, fmt.Errorf("before the change: %w", err)
+		}
+		p.append(Cluster{Namespace: in.Namespace, Name: in.Name, Pools: removedPools(from, nil)})
+	}
+	return p, nil
+}
+
+func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *render.Result) error {
+	c := Cluster{Namespace: to.Cluster.Namespace, Name: to.Cluster.Name, Pools: []Row{}}
+	u := update{from: from, to: to, platforms: platforms}
+	for _, pool := range to.Pools {
+		planned := Row{Kind: pool.Kind, Name: pool.Name, Effect: Added}
+		if old := from.Pool(pool.Kind, pool.Name); old != nil {
+			var err error
+			if planned, err = u.pool(ctx, old, pool); err != nil {
+				return fmt.Errorf("comparing %s %s of Cluster %s/%s: %w", pool.Kind, pool.Name, c.Namespace, c.Name, err)
+			}
+		}
+		c.Pools = append(c.Pools, planned)
+	}
+	if from != nil {
+		c.Pools = append(c.Pools, removedPools(from, to)...)
+	}
+	c.Warnings = slices.Concat(to.Warnings, droppedSettings(to.Cluster))
+	p.append(c)
+	return nil
+}
+
+func (p *Plan) append(c Cluster) {
+	p.Clusters = append(p.Clusters, c)
+	p.Disruptive = p.Disruptive || slices.ContainsFunc(c.Pools, func(pool Row) bool {
+		return pool.Effect == Replaced || pool.Effect == Removed
+	})
+}
+
+func removedPools(from, to *render.Result) []Row {
+	pools := []Row{}
+	for _, pool := range from.Pools {
+		if to.Pool(pool.Kind, pool.Name) == nil {
+			pools = append(pools, Row{Kind: pool.Kind, Name: pool.Name, Effect: Removed, Note: "its machines are deleted"})
+		}
+	}
+	return pools
+}

@@ -1,0 +1,237 @@
+package render
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/features"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+// The files that are not a bundle's preview.
+const (
+	CloudConf = "cloud.conf"
+	// AgentScript sets up a Windows node that joins without a Machine. It has no masked form.
+	AgentScript = "windows-agent.ps1"
+)
+
+// FileNames lists the files that can be asked for by a fixed name.
+func FileNames(platforms platform.List) []string {
+	return slices.Concat([]string{CloudConf}, slices.Sorted(maps.Keys(features.Deriver(platforms).Files())), []string{AgentScript})
+}
+
+// File returns one generated file, reading Secrets from the input. With no pool it is the file that
+// all pools that have one agree on, and for cloud.conf the one in the workload cluster.
+// What the user should know about it is added to Warnings.
+func (r *Result) File(ctx context.Context, name, pool string) (node.Preview, error) {
+	file, err := r.file(ctx, name, pool)
+	if err != nil {
+		return node.Preview{}, fmt.Errorf("%s: %w%s", r.input.object, err, r.sourceHint(err))
+	}
+	return file, nil
+}
+
+func (r *Result) file(ctx context.Context, name, pool string) (node.Preview, error) {
+	if r.View == nil {
+		return node.Preview{}, fmt.Errorf("none of Latchkey's variables is set, so there is no %s", name)
+	}
+	pools := r.View.Pools
+	if pool != "" {
+		p, err := r.poolNamed(pool)
+		if err != nil {
+			return node.Preview{}, err
+		}
+		pools = []*topology.Pool{p}
+	}
+	switch {
+	case name == AgentScript:
+		return r.agentScript(ctx)
+	case name == CloudConf && pool == "":
+		return r.cloudConf(ctx, nil)
+	case name == CloudConf:
+		return r.cloudConf(ctx, pools[0])
+	}
+	return r.preview(ctx, name, pools)
+}
+
+// poolNamed also takes a pool's ID, which tells a MachineDeployment from a MachinePool of the same name.
+func (r *Result) poolNamed(name string) (*topology.Pool, error) {
+	var matches []*topology.Pool
+	for _, p := range append(slices.Clip(r.View.Pools), r.View.ExternalWindows()) {
+		if r.nameOf(p) == name {
+			return p, nil
+		}
+		if p.Name == name && p.Kind != topology.External {
+			matches = append(matches, p)
+		}
+	}
+	if len(matches) > 0 {
+		return nil, fmt.Errorf("several pools are named %q. Give --pool one of: %s", name, r.namesOf(matches))
+	}
+	return nil, fmt.Errorf("no pool is named %q. Give --pool one of: %s", name, r.namesOf(r.View.Pools))
+}
+
+func (r *Result) nameOf(p *topology.Pool) string {
+	if p.Kind == topology.External || slices.ContainsFunc(r.View.Pools, func(other *topology.Pool) bool { return other != p && other.Name == p.Name }) {
+		return p.ID()
+	}
+	return p.Name
+}
+
+func (r *Result) namesOf(pools []*topology.Pool) string {
+	names := make([]string, len(pools))
+	for i, p := range pools {
+		names[i] = r.nameOf(p)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Bundles builds what a pool of the View gets from one variable, or from all if that is empty.
+func (r *Result) Bundles(ctx context.Context, p *topology.Pool, variable string) ([]*node.Bundle, error) {
+	var bundles []*node.Bundle
+	sources := source.NewSet(r.store, r.Cluster.Namespace)
+	for _, part := range r.deriver.Input(r.View).Parts(p) {
+		if variable != "" && part.Variable != variable {
+			continue
+		}
+		bundle, err := part.Build(ctx, sources)
+		if err != nil {
+			return nil, err
+		}
+		bundles = append(bundles, bundle)
+		for _, note := range bundle.Notes {
+			r.warn(note)
+		}
+	}
+	return bundles, nil
+}
+
+// Derive builds the content of the derived Secret, as the credentials controller would. View must not be nil.
+func (r *Result) Derive(ctx context.Context) *derive.Result {
+	return r.deriver.Build(ctx, r.View, r.store)
+}
+
+func (r *Result) warn(message string) {
+	if !slices.Contains(r.Warnings, message) {
+		r.Warnings = append(r.Warnings, message)
+	}
+}
+
+func (r *Result) preview(ctx context.Context, name string, pools []*topology.Pool) (node.Preview, error) {
+	var (
+		file    node.Preview
+		holders []*topology.Pool
+		differ  bool
+		// Only its own variable is built, so that a file can be shown without the sources of other features.
+		variable = cmp.Or(r.deriver.Files()[name], v1alpha1.RegistryAuthVariable)
+		others   = map[string]node.Preview{}
+	)
+	for _, p := range pools {
+		bundles, err := r.Bundles(ctx, p, variable)
+		if err != nil {
+			return node.Preview{}, err
+		}
+		for _, b := range bundles {
+			maps.Copy(others, b.Previews)
+			if preview, ok := b.Previews[name]; ok {
+				differ = differ || len(holders) > 0 && !bytes.Equal(file.Content, preview.Content)
+				file, holders = preview, append(holders, p)
+			}
+		}
+	}
+	switch {
+	case differ:
+		return node.Preview{}, fmt.Errorf("%s differs from pool to pool. Give --pool one of: %s", name, r.namesOf(holders))
+	case len(holders) == 0 && len(others) > 0:
+		return node.Preview{}, fmt.Errorf("%s gives no %s to %s, but these: %s",
+			variable, name, r.namesOf(pools), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
+	case len(holders) == 0:
+		return node.Preview{}, fmt.Errorf("%s comes from %s, which gives no files to %s", name, variable, r.namesOf(pools))
+	}
+	r.warnIfTooLarge(ctx)
+	return file, nil
+}
+
+// warnIfTooLarge is there because a file that is right but can never be delivered would mislead.
+func (r *Result) warnIfTooLarge(ctx context.Context) {
+	if p := problem.As(r.Derive(ctx).Err); p != nil && p.Reason == v1alpha1.TooLargeReason {
+		r.warn(p.Message)
+	}
+}
+
+func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Preview, err error) {
+	host, ok := r.deriver.Platforms.For(r.View).(platform.CloudConfigurer)
+	if !ok || r.View.Variables.CloudConfig == nil {
+		return file, fmt.Errorf("%s comes from %s, which is not set", CloudConf, v1alpha1.CloudConfigVariable)
+	}
+	if file.Content, err = host.CloudConfigFile(ctx, r.View, p, r.store, false); err != nil {
+		return file, err
+	}
+	r.warnIfTooLarge(ctx)
+	file.Masked, err = host.CloudConfigFile(ctx, r.View, p, r.store, true)
+	return file, err
+}
+
+func (r *Result) agentScript(ctx context.Context) (node.Preview, error) {
+	agents := r.View.ExternalWindows()
+	if err := registry.Check(r.View, agents); err != nil {
+		return node.Preview{}, err
+	}
+	bundles, err := r.Bundles(ctx, agents, "")
+	if err != nil {
+		return node.Preview{}, err
+	}
+	if len(bundles) == 0 {
+		return node.Preview{}, errors.New("the script would do nothing. Set registryAuth or windowsRuntime in spec.topology.variables: a node without a Machine belongs to no pool")
+	}
+	return node.Preview{Content: node.StandaloneScript(bundles...)}, nil
+}
+
+func (r *Result) secretsOnHand() string {
+	var names []string
+	for _, o := range r.input.set.All(schema.GroupKind{Kind: "Secret"}) {
+		names = append(names, strconv.Quote(path.Join(o.GetNamespace(), o.GetName())))
+	}
+	if len(names) == 0 || len(names) > 5 {
+		return ""
+	}
+	return " The input has the Secrets " + strings.Join(names, ", ") + "."
+}
+
+// sourceHint adds to a controller's message what only a file can have wrong with it.
+func (r *Result) sourceHint(err error) string {
+	p := problem.As(err)
+	if p == nil {
+		return ""
+	}
+	for _, o := range r.store.served {
+		if strings.Contains(p.Message, o.GetKind()+" "+r.Cluster.Namespace+"/"+o.GetName()+",") ||
+			strings.Contains(p.Message, o.GetKind()+" "+r.Cluster.Namespace+"/"+o.GetName()+" ") {
+			if hint := o.Unfilled("stringData"); hint != "" {
+				return fmt.Sprintf(" It is at %s, where %s.", o.Source(), hint)
+			}
+			return fmt.Sprintf(" It is at %s.", o.Source())
+		}
+	}
+	if p.Reason == v1alpha1.SourceMissingReason {
+		return " Here it must be in the input: add its file with -f." + r.secretsOnHand()
+	}
+	return ""
+}

@@ -1,0 +1,245 @@
+// Package status reports on Clusters' pull checks for "latchkey status". It decides with the code that
+// the controller decides with, from live objects, and writes nothing.
+package status
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/features"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/live"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+)
+
+// Report is how one Cluster stands. Its JSON is what "-o json" prints.
+type Report struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Version   string `json:"version,omitempty"`
+
+	// Held means that Latchkey holds the Cluster's creation, a rollout or an upgrade, or would if one began.
+	Held      bool   `json:"held"`
+	Upgrading bool   `json:"upgrading"`
+	Reason    string `json:"reason"`
+	Message   string `json:"message"`
+	// Warnings hold nothing.
+	Warnings []string `json:"warnings,omitempty"`
+
+	// Nodes is nil without a pull check, and if the nodes could not be read.
+	Nodes *Counts `json:"nodes,omitempty"`
+	// Delivery is nil without live delivery, and if the nodes could not be read.
+	Delivery   *Delivery          `json:"delivery,omitempty"`
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	Rows       []Row              `json:"rows,omitempty"`
+}
+
+// Counts are the nodes in scope by verdict.
+type Counts struct {
+	Verified int `json:"verified"`
+	Pending  int `json:"pending"`
+	Failed   int `json:"failed"`
+}
+
+// Delivery counts the nodes that live delivery serves, and those of them that hold the current revision.
+type Delivery struct {
+	Current int `json:"current"`
+	Total   int `json:"total"`
+}
+
+// Row is one image on one node.
+type Row struct {
+	Node    string        `json:"node,omitempty"`
+	Machine string        `json:"machine,omitempty"`
+	Pool    string        `json:"pool"`
+	Image   string        `json:"image,omitempty"`
+	Verdict proof.Verdict `json:"verdict"`
+	// Counts is false for a node that came too late to hold the upgrade.
+	Counts bool `json:"counts"`
+	// Cause is one word, and Explanation a clause.
+	Cause       string `json:"cause,omitempty"`
+	Explanation string `json:"explanation,omitempty"`
+	Fix         string `json:"fix,omitempty"`
+	// Detail is what the workload cluster said.
+	Detail string    `json:"detail,omitempty"`
+	Probed time.Time `json:"probed,omitzero"`
+}
+
+// Reporter makes reports.
+type Reporter struct {
+	Management client.Reader
+	Deriver    derive.Deriver
+	// Nodes lists a workload cluster's nodes.
+	Nodes NodeLister
+}
+
+// Report returns how the Cluster stands.
+func (r *Reporter) Report(ctx context.Context, object *clusterv1.Cluster) (*Report, error) {
+	report := newReport(object)
+	loaded, err := r.Deriver.Load(ctx, r.Management, object)
+	if err != nil {
+		return nil, err
+	}
+	view := pullcheck.ViewOf(r.Deriver, loaded)
+	if view.Topology == nil {
+		report.Message = "The Cluster sets none of Latchkey's variables, or its class lacks Latchkey's patch."
+		return report, nil
+	}
+
+	checked := view.Topology.Uses(v1alpha1.PullCheckVariable)
+	report.Warnings = append(report.Warnings, view.Warnings()...)
+	if checked || live.Used(view.Topology) {
+		if err := r.survey(ctx, report, view, checked); err != nil {
+			return nil, err
+		}
+	}
+	// The earlier hooks hold for this, with or without a pull check.
+	if ready := conditions.Get(object, v1alpha1.NodeCredentialsReadyCondition); ready != nil && ready.Status != metav1.ConditionTrue {
+		report.Held, report.Reason, report.Message = true, ready.Reason, ready.Message
+	}
+	if cluster.Skipping(object) {
+		report.Held = false
+		report.Warnings = append(report.Warnings, "The annotation "+v1alpha1.SkipChecksAnnotation+" lets this upgrade pass without proof.")
+	}
+	return report, nil
+}
+
+func newReport(object *clusterv1.Cluster) *Report {
+	report := &Report{
+		Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version, Upgrading: cluster.Upgrading(object),
+		Reason: v1alpha1.NotRequiredReason, Message: "The Cluster has no pull check.",
+	}
+	for _, c := range object.Status.Conditions {
+		if slices.Contains(features.ConditionTypes(), c.Type) {
+			report.Conditions = append(report.Conditions, c)
+		}
+	}
+	if annotations.IsPaused(object, object) {
+		report.Warnings = append(report.Warnings, "The Cluster is paused, so Latchkey leaves it alone.")
+	}
+	return report
+}
+
+func (r *Reporter) survey(ctx context.Context, report *Report, view *proof.View, checked bool) error {
+	nodes, err := r.Nodes(ctx, view.Cluster)
+	if err != nil {
+		report.Warnings = append(report.Warnings, "The nodes cannot be read from here, so this is what the controller last recorded: "+problem.Scrub(err.Error()))
+		if checked {
+			report.recall(view)
+		}
+		return ctx.Err()
+	}
+
+	var (
+		state  proof.State
+		stored map[string]string
+	)
+	if checked {
+		if state, stored, err = pullcheck.ReadState(ctx, r.Management, view.Cluster); err != nil {
+			return err
+		}
+	}
+	survey := proof.NewSurvey(view, nodes, state.Key)
+	if live.Used(view.Topology) {
+		report.Delivery = &Delivery{Current: survey.Delivered, Total: survey.Deliverable}
+	}
+	if checked {
+		report.judge(survey, state, stored, time.Now())
+	}
+	return nil
+}
+
+// judge decides as the controller and the hook do. The annotations are the state Secret's.
+func (report *Report) judge(survey *proof.Survey, state proof.State, stored map[string]string, now time.Time) {
+	view := survey.View
+	state.TrackUpgrade(survey, now)
+	decision := survey.Decide(state.Reached)
+	report.Held, report.Reason, report.Message, report.Nodes = !decision.Open, decision.Reason, decision.Message, &Counts{}
+	for i := range survey.Rows {
+		report.add(view, &survey.Rows[i])
+	}
+	// Proof alone does not end an upgrade: the hook wants the controller's permit.
+	if decision.Open && state.Reached != nil && proof.Enforced(view.Topology) {
+		if _, permitted := view.Permitted(stored, now); !permitted {
+			report.Held, report.Reason, report.Message = true, v1alpha1.ProofPendingReason, pullcheck.AwaitingPermit+"."
+		}
+	}
+	// Only the controller knows what keeps it from probing.
+	c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition)
+	if c != nil && (c.Status == metav1.ConditionUnknown || c.Reason == v1alpha1.SecretConflictReason) {
+		report.recall(view)
+	}
+}
+
+// recall takes the controller's word.
+func (report *Report) recall(view *proof.View) {
+	c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition)
+	if c == nil || c.ObservedGeneration != view.Cluster.Generation {
+		c = &metav1.Condition{Reason: v1alpha1.ProofPendingReason, Message: "Latchkey has not judged this generation of the Cluster yet."}
+	}
+	report.Held = c.Status != metav1.ConditionTrue && proof.Enforced(view.Topology)
+	report.Reason, report.Message = c.Reason, pullcheck.WithoutWarnings(c.Message)
+}
+
+func (report *Report) add(view *proof.View, r *proof.Row) {
+	switch r.Verdict {
+	case proof.Verified:
+		report.Nodes.Verified++
+	case proof.Failed:
+		report.Nodes.Failed++
+	case proof.Pending:
+		report.Nodes.Pending++
+	}
+
+	base := Row{Pool: r.Pool.Name, Verdict: r.Verdict, Counts: r.Counts}
+	if r.Node != nil {
+		base.Node = r.Node.Name
+	}
+	if r.Machine != nil {
+		base.Machine = r.Machine.Name
+	}
+	if r.Record != nil {
+		base.Probed = r.Record.Ended
+	}
+	for _, result := range results(r) {
+		row := base
+		row.Image, row.Detail, row.Cause = result.Image, result.Detail, string(result.Failure)
+		var advice proof.Advice
+		switch {
+		case result.Failure != "":
+			advice = view.Advise(r, &result)
+		case r.Verdict == proof.Pending:
+			row.Cause, advice = view.Awaited(r)
+		default:
+			row.Verdict = proof.Verified
+		}
+		row.Explanation, row.Fix = advice.Cause, advice.Fix
+		report.Rows = append(report.Rows, row)
+	}
+}
+
+// results has one entry for each image that the node must pull, and always at least one.
+func results(r *proof.Row) []proof.Result {
+	if r.Current {
+		return r.Record.Results
+	}
+	if failure := r.Failure(); failure != nil {
+		return []proof.Result{*failure}
+	}
+	list := make([]proof.Result, max(len(r.Images), 1))
+	for i, image := range r.Images {
+		list[i].Image = image
+	}
+	return list
+}

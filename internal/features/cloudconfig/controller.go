@@ -1,0 +1,154 @@
+package cloudconfig
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
+	"github.com/capi-latchkey/latchkey/internal/store"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+const (
+	// restInterval covers what is not watched: cluster-wide identities, and their Secrets outside the watched namespaces.
+	restInterval = 10 * time.Minute
+	// rolloutInterval is the wait for the end of a rollout that still needs a node file.
+	rolloutInterval = 15 * time.Second
+)
+
+type reconciler struct {
+	logins  *loginChecks
+	repairs *repairLog
+}
+
+func newReconciler(env *reconcile.Env) *reconciler {
+	return &reconciler{logins: newLoginChecks(env.Dialer), repairs: newRepairLog(env.Clock)}
+}
+
+// run reads no pool's templates, so that a fault in one cannot stop a rotation.
+func (r *reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
+	c, err := cluster.Declared(ctx, p.Client, p.Cluster, v1alpha1.CloudConfigVariable)
+	switch {
+	case c == nil && err == nil:
+		return r.retire(ctx, p)
+	case c == nil || c.Variables.CloudConfig == nil:
+		return reconcile.Outcome{}, err
+	}
+	if err := p.Deriver.Platforms.Check(c); err != nil {
+		return reconcile.Outcome{}, problem.Wrap(v1alpha1.TopologyInvalidReason, err)
+	}
+	if err := cluster.Fill(ctx, p.Client, c.Namespace, p.Cluster.Spec.InfrastructureRef, c.Infrastructure); err != nil {
+		return reconcile.Outcome{}, err
+	}
+	if err := p.WatchProvider(ctx, c.Infrastructure); err != nil {
+		return reconcile.Outcome{}, err
+	}
+	message, err := r.sync(ctx, p, c)
+	if err != nil {
+		return reconcile.Outcome{}, err
+	}
+	p.Requeue(restInterval)
+	return reconcile.True(v1alpha1.UpToDateReason, message), nil
+}
+
+func (r *reconciler) sync(ctx context.Context, p *reconcile.Pass, c *topology.Cluster) (message string, err error) {
+	s, err := open(ctx, p)
+	if err != nil {
+		return "", err
+	}
+	note, sourceErr := r.refresh(ctx, s, c)
+	// What is delivered must be on record first: a crash would otherwise lose the restart that it needs.
+	if err := s.save(ctx); err != nil || len(s.Secrets) == 0 {
+		return "", cmp.Or(err, sourceErr)
+	}
+	if fault := problem.As(sourceErr); fault != nil {
+		sourceErr = problem.New(fault.Reason, "%s The last good config stays in place.", fault.Message)
+	}
+	w, err := r.connect(ctx, s)
+	if err == nil {
+		err = w.deliver(ctx, c.Variables.CloudConfig)
+	}
+	message = fmt.Sprintf("The workload cluster has the current config in %s. %s", s.describeSecrets(), note)
+	return strings.TrimSpace(message), cmp.Or(sourceErr, err)
+}
+
+// refresh takes the source's config as the last good one, unless it returns an error.
+func (r *reconciler) refresh(ctx context.Context, s *stored, c *topology.Cluster) (note string, err error) {
+	cloud, ok := s.pass.Deriver.Platforms.For(c).(platform.CloudConfigurer)
+	if !ok {
+		return "", problem.New(v1alpha1.TopologyInvalidReason, "Latchkey has no cloud config for %s. Remove the variable cloudConfig.", c.Infrastructure.Kind)
+	}
+	config, err := cloud.CloudConfig(ctx, c, s.pass.Client)
+	if err != nil {
+		return "", err
+	}
+	if ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true) {
+		if err := r.logins.admit(ctx, s, &config.Login); err != nil {
+			return "", err
+		}
+	} else {
+		s.Login = loginRecord{}
+	}
+	s.accept(config)
+	if s.Login.Answer == platform.Unanswered {
+		note = "The login is unverified: the management cluster got no definite answer from the cloud."
+	}
+	return strings.TrimSpace(note + " " + config.Note), nil
+}
+
+// drift tells of changes to the delivered Secrets. The cache behind it holds only Latchkey's, without their data.
+var drift = reconcile.Watch{Kind: &corev1.Secret{}}
+
+func (r *reconciler) connect(ctx context.Context, s *stored) (*workload, error) {
+	w, err := s.pass.Workload(ctx, drift)
+	switch {
+	case errors.Is(err, reconcile.ErrConnecting) && s.pending():
+		// The last condition must not stand once it is known to be wrong.
+		return nil, reconcile.ErrUnreachable
+	case err != nil:
+		return nil, err
+	}
+	return &workload{client: w, store: s, repairs: r.repairs}, nil
+}
+
+// retire cleans up after a Cluster that no longer asks for the config. The workload cluster keeps it,
+// because its cloud controller would not start again without.
+func (r *reconciler) retire(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
+	err := r.cleanUp(ctx, p)
+	if err != nil && p.Have() != nil {
+		return reconcile.Outcome{}, err
+	}
+	// A condition brings a connection, and a Cluster that never asked must not get one.
+	return reconcile.Absent, reconcile.Quiet(err)
+}
+
+func (r *reconciler) cleanUp(ctx context.Context, p *reconcile.Pass) error {
+	if secret, err := store.Cloud.Metadata(ctx, p.Client, p.Cluster); secret.ResourceVersion == "" {
+		return err
+	}
+	s, err := open(ctx, p)
+	if err != nil {
+		return err
+	}
+	if len(s.Deliveries) > 0 && p.Have() != nil {
+		w, err := r.connect(ctx, s)
+		if err != nil {
+			return err
+		}
+		if err := w.handOverAll(ctx); err != nil {
+			return err
+		}
+	}
+	return s.discard(ctx)
+}

@@ -1,0 +1,190 @@
+package registrycheck
+
+import (
+	"context"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/netguard"
+	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
+	"github.com/capi-latchkey/latchkey/topology"
+)
+
+const (
+	host = "registry.example.com"
+	// public is from a range that is reserved for documentation.
+	public = "192.0.2.10"
+)
+
+// network is an injected resolver and dialer. Whatever address is dialled, it connects to the test's own server.
+type network struct {
+	server string
+	names  map[string]string
+
+	mu      sync.Mutex
+	dialled []string
+}
+
+func (n *network) dialer(allowLocal bool) netguard.Dialer {
+	return netguard.Dialer{
+		AllowLocal: allowLocal,
+		Lookup: func(_ context.Context, _, name string) ([]netip.Addr, error) {
+			address, err := netip.ParseAddr(n.names[name])
+			return []netip.Addr{address}, err
+		},
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			n.mu.Lock()
+			n.dialled = append(n.dialled, address)
+			n.mu.Unlock()
+			return (&net.Dialer{}).DialContext(ctx, network, n.server)
+		},
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func startRegistry(t *testing.T, auth testregistry.Auth) (*testregistry.Registry, *network) {
+	t.Helper()
+	r, err := testregistry.Start(testregistry.Options{Auth: auth, Names: []string{host}})
+	must(t, err)
+	t.Cleanup(r.Close)
+	r.AddLogin("ann", "right", "probe", "open")
+	r.MakePublic("open")
+	must(t, r.Push("probe/2022:1", testregistry.Windows("10.0.20348.2700")))
+	must(t, r.Push("probe/2019:1", testregistry.Windows("10.0.17763.6000"), testregistry.Linux()))
+	must(t, r.Push("probe/linux:1", testregistry.Linux()))
+	must(t, r.Push("open/pause:1", testregistry.Windows("10.0.20348.2700")))
+	must(t, r.Push("other/pause:1", testregistry.Windows("10.0.20348.2700")))
+	return r, &network{server: r.Addr(), names: map[string]string{host: public}}
+}
+
+func planFor(t *testing.T, ca []byte, password, image, kernel string) []check {
+	t.Helper()
+	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pull"},
+		Data: map[string][]byte{
+			corev1.DockerConfigJsonKey: fmt.Appendf(nil, `{"auths":{%q:{"username":"ann","password":%q}}}`, host, password),
+			"ca.crt":                   ca,
+		},
+	}).Build()
+	c := &topology.Cluster{}
+	must(t, c.SetVariable(v1alpha1.RegistryAuthVariable, fmt.Appendf(nil,
+		`{"pullSecrets":[{"name":"pull"}],"certificateAuthorities":[{"registry":%q,"secret":{"name":"pull","key":"ca.crt"}}]}`, host)))
+	must(t, c.SetVariable(v1alpha1.PullCheckVariable, fmt.Appendf(nil, `{"images":[{"image":%q}]}`, host+"/"+image)))
+	c.AddPool(&topology.Pool{Kind: topology.MachineDeployment, Name: "win", OS: topology.Windows, Variables: c.Variables})
+	machine, pool := &clusterv1.Machine{}, &cluster.Pool{Pool: c.Pools[0]}
+	machine.Status.NodeInfo = &corev1.NodeSystemInfo{Architecture: "amd64", KernelVersion: kernel}
+
+	checks, err := plan(t.Context(), &cluster.View{Pools: []*cluster.Pool{pool}, Machines: []cluster.Machine{{Machine: machine, Pool: pool}}}, source.NewSet(reader, "default"))
+	must(t, err)
+	return checks
+}
+
+func TestWarnings(t *testing.T) {
+	for _, auth := range []testregistry.Auth{testregistry.Basic, testregistry.Token} {
+		r, n := startRegistry(t, auth)
+		for _, tc := range []struct{ name, password, image, kernel, reason, words string }{
+			{"a right login and a private image raise nothing", "right", "probe/2022:1", "10.0.20348.1", v1alpha1.NoFaultFoundReason, ""},
+			{"a later Windows runs a 2022 image", "right", "probe/2022:1", "10.0.26100.1", v1alpha1.NoFaultFoundReason, ""},
+			{"a wrong password is refused", "wrong-marker", "probe/2022:1", "10.0.20348.1", v1alpha1.LoginRefusedReason, host + " refuses its login"},
+			{"a login may lack the permission", "right", "other/pause:1", "10.0.20348.1", v1alpha1.LoginRefusedReason, "permissions"},
+			{"a public image proves nothing", "right", "open/pause:1", "10.0.20348.1", v1alpha1.ProbeImagePublicReason, "proves nothing"},
+			{"an image may be missing", "right", "probe/2022:2", "10.0.20348.1", v1alpha1.ProbeImageMissingReason, "probe/2022:2"},
+			{"an image may lack Windows", "right", "probe/linux:1", "10.0.20348.1", v1alpha1.ProbeImagePlatformReason, "not built for windows"},
+			{"an image may lack the nodes' build", "right", "probe/2019:1", "10.0.20348.1", v1alpha1.ProbeImagePlatformReason, "windows/amd64 10.0.20348"},
+		} {
+			t.Run(string(auth)+"/"+tc.name, func(t *testing.T) {
+				got := newAsker(n.dialer(false), time.Hour).run(t.Context(), planFor(t, r.CA().PEM(), tc.password, tc.image, tc.kernel))
+				if got.Reason != tc.reason || !strings.Contains(got.Message, tc.words) || strings.Contains(got.Message, "Not checked") || strings.Contains(got.Message, "marker") {
+					t.Errorf("got %s: %s\nwant %s with %q", got.Reason, got.Message, tc.reason, tc.words)
+				}
+			})
+		}
+	}
+}
+
+func TestClustersWithTheSameQuestionShareOneAnswer(t *testing.T) {
+	r, n := startRegistry(t, testregistry.Basic)
+	a, checks := newAsker(n.dialer(false), time.Hour), planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
+	a.run(t.Context(), checks)
+	asked := len(n.dialled)
+	a.run(t.Context(), checks)
+	if asked == 0 || len(n.dialled) != asked {
+		t.Errorf("%d connections for the first Cluster and %d for the second", asked, len(n.dialled)-asked)
+	}
+	if got := a.run(t.Context(), planFor(t, r.CA().PEM(), "wrong", "probe/2022:1", "")); got.Reason != v1alpha1.LoginRefusedReason {
+		t.Errorf("a new password got the old answer: %s", got.Reason)
+	}
+}
+
+func TestARegistryThatCannotBeAskedRaisesNoWarning(t *testing.T) {
+	r, n := startRegistry(t, testregistry.Basic)
+	checks := planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
+	r.Close()
+	if got := newAsker(n.dialer(false), time.Hour).run(t.Context(), checks); got.Status != metav1.ConditionUnknown || !strings.Contains(got.Message, host) {
+		t.Errorf("got %s: %s", got.Status, got.Message)
+	}
+}
+
+func TestLocalAddressesAreDialledOnlyIfAllowed(t *testing.T) {
+	const inner = "inner.example.com"
+	for _, address := range []string{"127.0.0.1", "::1", "169.254.0.7", "fe80::7"} {
+		for way, handler := range map[string]http.HandlerFunc{
+			"by its own name": nil,
+			"by a redirect": func(w http.ResponseWriter, req *http.Request) {
+				http.Redirect(w, req, "https://"+inner+"/elsewhere", http.StatusFound)
+			},
+			"by a token realm": func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("WWW-Authenticate", `Bearer realm="https://`+inner+`/token",service="x"`)
+				w.WriteHeader(http.StatusUnauthorized)
+			},
+		} {
+			t.Run(address+" "+way, func(t *testing.T) {
+				mux := http.NewServeMux()
+				q := question{url: "https://" + inner + "/v2", login: registry.Login{Username: "ann", Password: "pw"}}
+				if handler != nil {
+					mux.Handle("/v2/", handler)
+					q.url = "https://" + host + "/v2"
+				}
+				server := httptest.NewTLSServer(mux)
+				defer server.Close()
+				q.ca = string(pemOf(server))
+
+				for _, allowed := range []bool{false, true} {
+					n := &network{server: server.Listener.Addr().String(), names: map[string]string{host: public, inner: address}}
+					newAsker(n.dialer(allowed), time.Hour).ask(t.Context(), q)
+					if dialled := slices.Contains(n.dialled, net.JoinHostPort(address, "443")); dialled != allowed {
+						t.Errorf("allowed: %t, but dialled %v", allowed, n.dialled)
+					}
+				}
+			})
+		}
+	}
+}
+
+func pemOf(server *httptest.Server) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+}

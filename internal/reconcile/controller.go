@@ -1,0 +1,146 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/cluster-api/controllers/external"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+)
+
+const (
+	// SlowWorkers is high because a worker that meets a hanging server waits out a time-out.
+	SlowWorkers = 256
+	// healthInterval is how often Cluster API's ClusterCache probes a connection.
+	healthInterval = 10 * time.Second
+)
+
+// Queue is a controller's queue of Clusters.
+type Queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+
+// Controller keeps one condition of each Cluster current. It is woken by changes to the Cluster, its class
+// and its pools, and to each Secret and ConfigMap that its last pass read.
+type Controller struct {
+	Name      string
+	Condition Condition
+	// Reconcile does the work on one Cluster. It is not called for one that is gone, paused or being
+	// deleted: Forget is, unless it is nil. See Condition.OutcomeOf for what an error leads to.
+	Reconcile func(context.Context, *Pass) (Outcome, error)
+	Forget    func(client.ObjectKey)
+	// Follows lists the other conditions whose changes wake it.
+	Follows []string
+	// Slow says that a pass may wait for a server outside the management cluster.
+	Slow bool
+	// Watches adds further watches. It may be nil.
+	Watches func(*builder.Builder)
+
+	running   controller.Controller
+	queue     atomic.Pointer[Queue]
+	sources   tracker
+	providers external.ObjectTracker
+}
+
+// Start adds the controller to the manager.
+func (e *Env) Start(c *Controller) (err error) {
+	options := controller.Options{
+		MaxConcurrentReconciles: e.Concurrency,
+		ReconciliationTimeout:   time.Minute,
+		// The default backs off for 16 minutes, which would outlast the outage that caused it.
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 30*time.Second),
+	}
+	if c.Slow {
+		options.MaxConcurrentReconciles = max(e.Concurrency, SlowWorkers)
+	}
+	b := e.watches(ctrl.NewControllerManagedBy(e.Manager).Named(c.Name).WithOptions(options), append(c.Follows, c.Condition.Type))
+	c.sources.watch(b)
+	b.WatchesRawSource(source.Func(func(_ context.Context, q Queue) error {
+		c.queue.Store(&q)
+		return nil
+	}))
+	if c.Condition.UsesWorkload() {
+		b.WatchesRawSource(e.Workloads.GetClusterSource(c.Name, ToCluster, clustercache.WatchForProbeFailure(healthInterval)))
+	}
+	if c.Watches != nil {
+		c.Watches(b)
+	}
+	c.running, err = b.Build(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		return e.run(ctx, c, req.NamespacedName)
+	}))
+	c.providers = external.ObjectTracker{Controller: c.running, Cache: e.Manager.GetCache(), Scheme: e.Manager.GetScheme(), PredicateLogger: new(e.Manager.GetLogger())}
+	return err
+}
+
+// Wake asks for a pass over a Cluster, from outside one. A controller that has not started will make one anyway.
+func (c *Controller) Wake(key client.ObjectKey, after time.Duration) {
+	if q := c.queue.Load(); q != nil {
+		(*q).AddAfter(ctrl.Request{NamespacedName: key}, after)
+	}
+}
+
+// Pass is one reconcile of one Cluster.
+type Pass struct {
+	*Env
+	// Client is Env.Client, and notes the Secrets and ConfigMaps that are read through it.
+	Client  client.Client
+	Key     client.ObjectKey
+	Cluster *clusterv1.Cluster
+	Now     time.Time
+
+	controller *Controller
+	next       time.Duration
+}
+
+// NewPass begins a pass.
+func (e *Env) NewPass(c *Controller, object *clusterv1.Cluster) *Pass {
+	key := client.ObjectKeyFromObject(object)
+	return &Pass{Env: e, Client: c.sources.client(e.Client, key), Key: key, Cluster: object, Now: e.Clock.Now(), controller: c}
+}
+
+// Requeue asks for the next pass, for something that no event would tell of. The earliest request wins.
+func (p *Pass) Requeue(after time.Duration) {
+	if after = max(after, time.Millisecond); p.next == 0 || after < p.next {
+		p.next = after
+	}
+}
+
+// Have returns the controller's condition as the pass found it, or nil.
+func (p *Pass) Have() *metav1.Condition {
+	return conditions.Get(p.Cluster, p.controller.Condition.Type)
+}
+
+func (e *Env) run(ctx context.Context, c *Controller, key client.ObjectKey) (ctrl.Result, error) {
+	c.sources.forget(key)
+	object := &clusterv1.Cluster{}
+	err := e.Client.Get(ctx, key, object)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	if err != nil || annotations.IsPaused(object, object) || !object.DeletionTimestamp.IsZero() {
+		if c.Forget != nil {
+			c.Forget(key)
+		}
+		return ctrl.Result{}, nil
+	}
+	p := e.NewPass(c, object)
+	outcome, err := c.Reconcile(ctx, p)
+	if err != nil {
+		outcome, err = p.handle(ctx, outcome, err)
+	}
+	if err := errors.Join(err, p.write(ctx, outcome)); err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: p.next}, nil
+}

@@ -1,0 +1,102 @@
+package reconcile
+
+import (
+	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/capi-latchkey/latchkey/internal/store"
+)
+
+// tracker requeues a Cluster when a Secret or a ConfigMap that its last reconcile asked for changes,
+// appears or goes. Sources need no label for that. Each controller has its own; the zero value is ready.
+type tracker struct {
+	mu       sync.Mutex
+	clusters map[sourceKey]sets.Set[client.ObjectKey]
+	sources  map[client.ObjectKey][]sourceKey
+}
+
+type sourceKey struct {
+	kind string
+	client.ObjectKey
+}
+
+// watch adds the watches on Secrets and ConfigMaps. They see metadata only.
+func (t *tracker) watch(b *builder.Builder) {
+	for _, kind := range []string{"Secret", "ConfigMap"} {
+		b.Watches(store.MetadataOf(kind), handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
+			return t.requests(sourceKey{kind, client.ObjectKeyFromObject(o)})
+		}), builder.WithPredicates(predicate.ResourceVersionChangedPredicate{}))
+	}
+}
+
+// client returns a client that records the sources of one pass.
+func (t *tracker) client(c client.Client, cluster client.ObjectKey) client.Client {
+	return &trackingClient{Client: c, tracker: t, cluster: cluster}
+}
+
+// forget drops a Cluster's sources.
+func (t *tracker) forget(cluster client.ObjectKey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, source := range t.sources[cluster] {
+		if t.clusters[source].Delete(cluster).Len() == 0 {
+			delete(t.clusters, source)
+		}
+	}
+	delete(t.sources, cluster)
+}
+
+func (t *tracker) track(cluster client.ObjectKey, source sourceKey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.clusters == nil {
+		t.clusters, t.sources = map[sourceKey]sets.Set[client.ObjectKey]{}, map[client.ObjectKey][]sourceKey{}
+	}
+	if t.clusters[source] == nil {
+		t.clusters[source] = sets.New[client.ObjectKey]()
+	}
+	if !t.clusters[source].Has(cluster) {
+		t.clusters[source].Insert(cluster)
+		t.sources[cluster] = append(t.sources[cluster], source)
+	}
+}
+
+func (t *tracker) requests(source sourceKey) []ctrl.Request {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var requests []ctrl.Request
+	for cluster := range t.clusters[source] {
+		requests = append(requests, ctrl.Request{NamespacedName: cluster})
+	}
+	return requests
+}
+
+type trackingClient struct {
+	client.Client
+	tracker *tracker
+	cluster client.ObjectKey
+}
+
+// Get records first, so that a change during the read is not missed.
+func (r *trackingClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	switch into := into.(type) {
+	case *corev1.Secret:
+		r.tracker.track(r.cluster, sourceKey{"Secret", key})
+	case *corev1.ConfigMap:
+		r.tracker.track(r.cluster, sourceKey{"ConfigMap", key})
+	case *metav1.PartialObjectMetadata:
+		if into.APIVersion == "v1" {
+			r.tracker.track(r.cluster, sourceKey{into.Kind, key})
+		}
+	}
+	return r.Client.Get(ctx, key, into, options...)
+}
