@@ -92,13 +92,15 @@ func (b *bed) applyToWorkload(text string) (remove func()) {
 	}
 }
 
-func (b *bed) makeAdmin(user string) (undo func()) {
+func (b *bed) makeAdmin(user string) (undo func()) { return b.grant(user, "cluster-admin") }
+
+func (b *bed) grant(user, role string) (undo func()) {
 	return b.applyToWorkload(fmt.Sprintf(`
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: %[1]s}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: %[1]s}]`, user))
+metadata: {name: %[1]s-%[2]s}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[2]s}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: %[1]s}]`, user, role))
 }
 
 // refuse makes admission refuse the creation of a resource.

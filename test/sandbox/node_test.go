@@ -65,7 +65,7 @@ func TestANodePullsWithWhatItsBootstrapDataGaveItAndNothingElse(t *testing.T) {
 	private := start("private.test", testregistry.Options{})
 
 	kubelet := func(host, password string) node.Record {
-		return node.Record{Kind: node.KubeletLoginsRecord, Fields: []string{"", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, encode64([]byte("user:"+password)))}}
+		return node.Record{Kind: node.KubeletLoginsRecord, Fields: []string{"/var/lib/kubelet/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, encode64([]byte("user:"+password)))}}
 	}
 	containerd := func(host string) node.Record {
 		return node.Record{Kind: node.ContainerdLoginRecord, Fields: []string{node.ConfigVersion3, host, fmt.Sprintf("[table]\nusername = 'user'\npassword = %q", host)}}
