@@ -40,13 +40,17 @@ test: tools lint verify test-race test-all ## Lint, and run every test
 test-unit: ## Run the tests that need only Go
 	go test -short ./...
 
+# The upgrade test builds the first release, which a shallow clone lacks.
+HISTORY = $(shell git cat-file -e 810fdb4 2>/dev/null && echo history)
+
 test-all: tools
+	@[ -n "$(HISTORY)" ] || echo "Leaving out the upgrade from the first release: this checkout lacks its history."
 	@mkdir -p bin
-	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
+	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -tags=$(HISTORY) -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
 	@if [ -n "$$CI" ] && grep '"Action":"skip".*"Test":' bin/tests.json; then echo "CI allows no skipped test."; exit 1; fi
 
 # One scenario for each controller.
-RACE_SCENARIOS := TestOnePullSecretReaches|TestAWrongPassword|TestTheEarlyWarning|TestTheSkipAnnotation|TestCloudConfigIsDeliveredRepaired|TestEachCalico
+RACE_SCENARIOS := TestOnePullSecretReaches|TestAWrongPassword|TestTheRegistryCheck|TestTheSkipAnnotation|TestCloudConfigIsDeliveredRepaired|TestEachCalico
 
 test-race: tools ## Run the unit tests, and each controller in the sandbox, under the race detector
 	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \
@@ -57,7 +61,7 @@ test-race: tools ## Run the unit tests, and each controller in the sandbox, unde
 # The Linux installer is left to its own test, which gives shellcheck the parts as one script.
 lint: ## Run go vet, golangci-lint and shellcheck
 	@hack/programs.sh golangci-lint shellcheck
-	go vet ./...
+	go vet -tags=history ./...
 	golangci-lint run ./...
 	cd hack/tools/capo && golangci-lint run ./...
 	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \

@@ -22,8 +22,9 @@ func (h *Handlers) BeforeClusterCreate(ctx context.Context, req *runtimehooksv1.
 	h.holdForSources(ctx, object, resp)
 }
 
-// BeforeClusterUpgrade holds while the derived Secret cannot be brought up to date. A hold here freezes
-// the workers, so it is only for what an edit to a Secret can fix.
+// BeforeClusterUpgrade holds while new machines would fail: the derived Secret cannot be brought up to
+// date, the registry settings are rejected or known to fail, or nodes cannot pull the new version's images.
+// A hold here freezes the workers, so it is never for a fault of one node that a rollout would mend.
 func (h *Handlers) BeforeClusterUpgrade(ctx context.Context, req *runtimehooksv1.BeforeClusterUpgradeRequest, resp *runtimehooksv1.BeforeClusterUpgradeResponse) {
 	object, err := h.readCluster(ctx, &req.Cluster)
 	switch {
@@ -32,7 +33,25 @@ func (h *Handlers) BeforeClusterUpgrade(ctx context.Context, req *runtimehooksv1
 	case cluster.NamesSkip(object):
 		answer(resp, nil)
 	default:
-		h.holdForSources(ctx, object, resp)
+		if h.holdForSources(ctx, object, resp); resp.RetryAfterSeconds == 0 {
+			h.holdForFeatures(ctx, object, resp)
+		}
+	}
+}
+
+func (h *Handlers) holdForFeatures(ctx context.Context, object *clusterv1.Cluster, resp runtimehooksv1.RetryResponseObject) {
+	var message string
+	v, err := cluster.Load(ctx, h.options.Reader, object, h.deriver.Platforms.Inspect)
+	if err == nil && v.Topology != nil {
+		message, err = h.deriver.HoldUpgrade(ctx, h.options.Reader, v)
+	}
+	switch {
+	case problem.As(err) != nil:
+		hold(resp, retryLater, err.Error())
+	case err != nil:
+		hold(resp, retryLater, unreadable(ctx, err).Error())
+	case message != "":
+		hold(resp, retryLater, message)
 	}
 }
 

@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 90
     steps:
     - uses: actions/checkout@v4.2.2
+      with:
+        fetch-depth: 0 # for the upgrade from the first release
     - uses: actions/setup-go@v5.5.0
       with:
         go-version-file: go.mod

@@ -1,7 +1,7 @@
 package v1alpha1
 
-// RegistryAccessibleCondition is the early warning. It is false on a Cluster whose logins or probe
-// images look wrong from the management cluster. It never holds anything.
+// RegistryAccessibleCondition is the registry check. It is false on a Cluster whose logins or probe
+// images look wrong from the management cluster. NodeCredentialsReadyCondition says whether that rejects a revision.
 const RegistryAccessibleCondition = "RegistryAccessible"
 
 // The reasons of RegistryAccessibleCondition.
@@ -25,5 +25,5 @@ const (
 	ProbeImagePlatformReason = "ProbeImageLacksPlatform"
 )
 
-// EarlyWarningAnnotation on a Cluster, set to "false", switches the early warning off for it.
+// EarlyWarningAnnotation on a Cluster, set to "false", switches the registry check off for it.
 const EarlyWarningAnnotation = Prefix + "early-warning"

@@ -22,8 +22,8 @@ type LiveUpdate struct {
 	WindowsImage string `json:"windowsImage,omitempty"`
 }
 
-// NodeCredentialsDeliveredCondition is true on a Cluster whose running nodes all hold the current
-// registry settings. It exists only while live delivery is on.
+// NodeCredentialsDeliveredCondition is true on a Cluster whose nodes all hold the registry settings that
+// its sources give now. With UpToDateReason, no node can still use an older login.
 const NodeCredentialsDeliveredCondition = "NodeCredentialsDelivered"
 
 // The reasons of NodeCredentialsDeliveredCondition, beside the shared ones.
@@ -34,9 +34,19 @@ const (
 	// RestartPendingReason means that every node holds the revision, but containerd has not read all of it.
 	RestartPendingReason = "RestartPending"
 
-	// RevisionRejectedReason means that the first node could not pull with the revision, or could not
-	// install it. That node was put back, and the others were left alone.
+	// LoginCachedReason means that every node holds the revision, but a kubelet may still cache the old logins.
+	LoginCachedReason = "LoginCached"
+
+	// OlderRevisionReason means that nodes without live delivery keep the older revision that they booted with.
+	OlderRevisionReason = "OlderRevision"
+
+	// RevisionRejectedReason means that a registry, a canary or the first machine has found the newest
+	// revision wrong. It is also a reason of NodeCredentialsReadyCondition.
 	RevisionRejectedReason = "RevisionRejected"
+
+	// RevisionFailingReason means that a registry refuses a login that new machines get. It is also a
+	// reason of NodeCredentialsReadyCondition.
+	RevisionFailingReason = "RevisionFailing"
 
 	// DeliveryBlockedReason means that the workload cluster cannot be reached, or refuses the updater.
 	DeliveryBlockedReason = "DeliveryBlocked"
@@ -48,6 +58,9 @@ const (
 
 	// NodeUpdatedAnnotation on a Node holds the time, in RFC 3339, at which live delivery last changed its settings.
 	NodeUpdatedAnnotation = Prefix + "updated"
+
+	// NodeRestartPendingAnnotation marks a canary whose containerd has not read the revision yet.
+	NodeRestartPendingAnnotation = Prefix + "restart-pending"
 
 	// RetryDeliveryAnnotation on a Cluster asks, with any new value, for another try of a rejected revision.
 	RetryDeliveryAnnotation = Prefix + "retry-delivery"

@@ -34,6 +34,20 @@ type PullCheck struct {
 	// which Latchkey removes once they have proof. Changing it replaces those workers. Default: false.
 	// +optional
 	StartupTaint bool `json:"startupTaint,omitempty"`
+
+	// beforeUpgrade holds the start of an upgrade until running nodes have pulled the new version's images.
+	// +optional
+	BeforeUpgrade *BeforeUpgrade `json:"beforeUpgrade,omitempty"`
+}
+
+// BeforeUpgrade rehearses an upgrade.
+type BeforeUpgrade struct {
+	// images lists what one running node for each operating system and Windows build must pull first.
+	// {version} in a name stands for the version of the upgrade, with _ in place of +.
+	// +required
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	Images []ProbeImage `json:"images"`
 }
 
 // ProbeImage is an image that nodes must be able to pull.
@@ -73,11 +87,14 @@ const (
 	// ProofAnnotation on a Node holds the outcome of its last probe.
 	ProofAnnotation = Prefix + "proof"
 
+	// RehearsalAnnotation on a Node holds the outcome of its last pull of the images in beforeUpgrade.
+	RehearsalAnnotation = Prefix + "rehearsal"
+
 	// AdmittedAnnotation on a Machine records why it passed its readiness gate, so that it still does
 	// after "clusterctl move" has dropped its status.
 	AdmittedAnnotation = Prefix + "admitted"
 
-	// ReleaseAnnotation on the Secret that holds a pull check's state lets the upgrade finish.
+	// ReleaseAnnotation on the Secret that holds a pull check's state holds the permit that lets the upgrade finish.
 	ReleaseAnnotation = Prefix + "release"
 
 	// UnverifiedTaint is the key of the taint that keeps workloads off a node until it has proof.
@@ -132,3 +149,6 @@ const (
 
 // RolloutUnprotectedReason is the reason of the Event for a MachineDeployment whose rollout a failed probe would not stop in time.
 const RolloutUnprotectedReason = "RolloutUnprotected"
+
+// UpgradeHeldReason is the reason that "latchkey status" gives for an upgrade whose start is held.
+const UpgradeHeldReason = "UpgradeHeld"

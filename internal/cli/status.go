@@ -44,6 +44,7 @@ type statusOptions struct {
 	selector           string
 	output             string
 	wait               bool
+	goal               string
 	timeout            time.Duration
 	workloadKubeconfig string
 }
@@ -59,7 +60,8 @@ that use Latchkey. It exits 1 while any of them is held.
 It connects to the management cluster as kubectl does, and to a workload cluster with that Cluster's
 kubeconfig Secret. It changes nothing.`,
 		Example: `  latchkey status my-cluster -n team-a
-  latchkey status my-cluster --wait --timeout 30m
+  latchkey status my-cluster --wait --for=upgraded --timeout 30m
+  latchkey status -A --wait --for=delivered   # then the old password may be revoked
   latchkey status -A -o json`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -70,7 +72,8 @@ kubeconfig Secret. It changes nothing.`,
 	flags.BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "Sum up the Clusters of every namespace.")
 	flags.StringVarP(&o.selector, "selector", "l", "", "Sum up only the Clusters with these labels.")
 	flags.StringVarP(&o.output, "output", "o", "table", "table, wide or json.")
-	flags.BoolVarP(&o.wait, "wait", "w", false, "Wait until nothing is held, with progress on standard error.")
+	flags.BoolVarP(&o.wait, "wait", "w", false, "Wait until nothing is held and no upgrade is under way, with progress on standard error.")
+	flags.StringVar(&o.goal, "for", "", "With --wait, what to wait for: verified, delivered (no node can still use an old login) or upgraded.")
 	flags.DurationVar(&o.timeout, "timeout", 0, "Give up waiting after this long. Default: never.")
 	flags.StringVar(&o.workloadKubeconfig, "workload-kubeconfig", "", "Kubeconfig for the workload cluster, in place of its Secret.")
 	return cmd
@@ -89,6 +92,8 @@ func (o *statusOptions) validate(args []string) error {
 		return usageErrorf("--workload-kubeconfig needs a Cluster's name")
 	case o.timeout < 0 || o.timeout > 0 && !o.wait:
 		return usageErrorf("--timeout needs --wait, and must be above zero")
+	case o.goal != "" && (!o.wait || !slices.Contains([]status.Goal{status.Verified, status.Delivered, status.Upgraded}, status.Goal(o.goal))):
+		return usageErrorf("--for needs --wait, and must be verified, delivered or upgraded")
 	case selectorErr != nil:
 		return usageErrorf("--selector: %w", selectorErr)
 	}
@@ -110,7 +115,10 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 		read = func(ctx context.Context) ([]*status.Report, error) {
 			return readOne(ctx, reporter, client.ObjectKey{Namespace: namespace, Name: args[0]})
 		}
-		progress = func(reports []*status.Report) string { return reports[0].Headline() + ". " + reports[0].Message }
+		progress = func(reports []*status.Report) string {
+			missing, _ := reports[0].Missing(status.Goal(o.goal))
+			return reports[0].Headline() + ". " + cmp.Or(missing, reports[0].Message)
+		}
 	}
 
 	reports, err := read(cmd.Context())
@@ -123,14 +131,32 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	if err := o.print(cmd.OutOrStdout(), reports, len(args) > 0); err != nil {
 		return err
 	}
-	if anyHeld(reports) {
+	switch missing, hopeless := o.missing(reports); {
+	case hopeless:
+		return errors.New(missing)
+	case missing != "":
 		return errReported
 	}
 	return nil
 }
 
-func anyHeld(reports []*status.Report) bool {
-	return slices.ContainsFunc(reports, func(r *status.Report) bool { return r.Held })
+// missing returns what keeps some Cluster from the goal, or "". Hopeless says that waiting cannot change that.
+func (o *statusOptions) missing(reports []*status.Report) (missing string, hopeless bool) {
+	goal := status.Open
+	if o.wait {
+		goal = status.Goal(o.goal)
+	}
+	if len(reports) == 0 && o.goal != "" {
+		return "no Cluster here sets any of Latchkey's variables", true
+	}
+	for _, r := range reports {
+		if why, never := r.Missing(goal); never {
+			return fmt.Sprintf("Cluster %s/%s: %s", r.Namespace, r.Name, why), true
+		} else if why != "" || r.Held && r.Reason == v1alpha1.InternalErrorReason {
+			missing = cmp.Or(why, r.Message)
+		}
+	}
+	return missing, false
 }
 
 func (o *statusOptions) connect() (reporter *status.Reporter, namespace string, err error) {
@@ -236,7 +262,7 @@ func (o *statusOptions) await(ctx context.Context, stderr io.Writer, reports []*
 		said = line
 	}
 	say(progress(reports))
-	for anyHeld(reports) {
+	for missing, hopeless := o.missing(reports); missing != "" && !hopeless; missing, hopeless = o.missing(reports) {
 		select {
 		case <-ctx.Done():
 			say("Stopped waiting.")

@@ -29,7 +29,7 @@ func Unreferenced(ctx context.Context, reader client.Reader, object *clusterv1.C
 		err := Fill(ctx, reader, object.Namespace, ref, o)
 		if problem.As(err) != nil {
 			// What is missing may come back, and may name any key.
-			return nil, nil
+			return nil, nil //nolint:nilerr
 		}
 		if err != nil {
 			return nil, err

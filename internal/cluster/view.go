@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -110,4 +111,23 @@ func Condition(object *clusterv1.Cluster, conditionType string) *metav1.Conditio
 		return c
 	}
 	return nil
+}
+
+// UncheckedMark starts each sentence of a condition that says what Latchkey has not checked.
+const UncheckedMark = "Unchecked: "
+
+// UpgradePending reports whether the Cluster asks for another version than its control plane has, and
+// Cluster API has not begun that upgrade.
+func (v *View) UpgradePending() bool {
+	if v.Topology == nil || Upgrading(v.Cluster) {
+		return false
+	}
+	version := v.Topology.ControlPlane.Get("version").String()
+	return version != "" && version != v.Cluster.Spec.Topology.Version
+}
+
+// RolloutAdvice says how to replace the control plane's machines. Deleting one may cost etcd its quorum, or its only member.
+func RolloutAdvice(object *clusterv1.Cluster) string {
+	return fmt.Sprintf(`To replace the control plane's machines safely, run: kubectl -n %s patch cluster %s --type merge `+
+		`-p '{"spec":{"topology":{"controlPlane":{"rollout":{"after":"'"$(date -u +%%FT%%TZ)"'"}}}}}'`, object.Namespace, object.Name)
 }

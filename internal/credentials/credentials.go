@@ -28,12 +28,14 @@ var Condition = reconcile.Condition{Type: v1alpha1.NodeCredentialsReadyCondition
 const rolloutInterval = 30 * time.Second
 
 // Setup adds the controller to the manager.
-func Setup(env *reconcile.Env) error {
-	return env.Start(&reconcile.Controller{Name: "credentials", Condition: Condition, Reconcile: run})
+func Setup(env *reconcile.Env, features []reconcile.Feature) error {
+	return env.Start(&reconcile.Controller{Name: "credentials", Condition: Condition, Reconcile: reconciler{features}.run})
 }
 
+type reconciler struct{ features []reconcile.Feature }
+
 // run writes all that can be built, even when it returns a Problem about the rest.
-func run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
+func (r reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
 	v, err := cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms.Inspect)
 	if err != nil {
 		return reconcile.Outcome{}, err
@@ -51,8 +53,8 @@ func run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
 	if checker, ok := p.Deriver.Platforms.For(c).(platform.SourceChecker); ok {
 		result.Err = cmp.Or(result.Err, checker.CheckSources(ctx, c, p.Client))
 	}
-	err = write(ctx, p, v, result)
-	if err = cmp.Or(err, result.Err, v.Problem()); err != nil {
+	err = write(ctx, p, v, result, r.features...)
+	if err = cmp.Or(err, v.Problem(), result.Err); err != nil {
 		return reconcile.Outcome{}, err
 	}
 	return reconcile.True(v1alpha1.UpToDateReason, strings.Join(append([]string{"What the nodes get matches its sources."}, result.Notes...), " ")), nil
@@ -66,8 +68,15 @@ func retire(ctx context.Context, p *reconcile.Pass, v *cluster.View) error {
 	return write(ctx, p, v, &derive.Result{})
 }
 
-func write(ctx context.Context, p *reconcile.Pass, v *cluster.View, result *derive.Result) error {
+func write(ctx context.Context, p *reconcile.Pass, v *cluster.View, result *derive.Result, features ...reconcile.Feature) error {
 	return store.Nodes.Write(ctx, p.Client, p.Cluster, func(secret *corev1.Secret) error {
+		for _, f := range features {
+			if f.Serve != nil {
+				if err := f.Serve(ctx, p, v, secret, result); err != nil {
+					return err
+				}
+			}
+		}
 		var unwanted []string
 		// The keys of a pool whose templates cannot be read only look unwanted.
 		if v.Problem() == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/internal/store"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -29,6 +30,8 @@ const (
 type Result struct {
 	// Entries are by key. A key that is wanted but could not be built has a nil entry.
 	Entries map[string]*Entry
+	// Sources have been read, so a further reader sees the same content.
+	Sources *source.Set
 	// Notes are what the user should know although everything works.
 	Notes []string
 	// Err is the first fault. The entries that it does not touch are still there.
@@ -39,6 +42,8 @@ type Result struct {
 type Entry struct {
 	// Packed is the Secret's value.
 	Packed []byte
+	// Revision, unless it is zero, stands in for the one that the content would give.
+	Revision store.Revision
 	// plain is what a revision is computed from, since another release may compress differently.
 	// It is nil where a change does not affect pulls.
 	plain []byte
@@ -49,6 +54,7 @@ type Entry struct {
 // Build renders the installers and bundles of every pool whose templates exist.
 func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.Reader) *Result {
 	r, in, sources := &Result{Entries: map[string]*Entry{}}, d.Input(c), source.NewSet(reader, c.Namespace)
+	r.Sources = sources
 	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, d.Platforms.Check(c)))
 
 	var nodeFiles map[*topology.Pool]int
@@ -64,7 +70,7 @@ func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.R
 	}
 	for _, p := range append(slices.Clip(c.Pools), c.ExternalWindows()) {
 		if p.OS != "" {
-			r.addPool(ctx, p, in.storedParts(p), in.Platform, sources, nodeFiles[p])
+			r.addPool(ctx, p, in.StoredParts(p), in.Platform, sources, nodeFiles[p])
 		}
 	}
 	slices.Sort(r.Notes)
@@ -72,9 +78,9 @@ func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.R
 	return r
 }
 
-// storedParts lists the parts that the derived Secret keeps for a pool. Nodes without a Machine read
+// StoredParts lists the parts that the derived Secret keeps for a pool. Nodes without a Machine read
 // nothing from it: they have an entry only so that live delivery and the pull check know their revision.
-func (in Input) storedParts(p *topology.Pool) []node.Part {
+func (in Input) StoredParts(p *topology.Pool) []node.Part {
 	parts := in.Parts(p)
 	if p.Kind != topology.External {
 		return parts

@@ -7,6 +7,9 @@ import (
 	"maps"
 	"slices"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/source"
@@ -29,6 +32,11 @@ type Feature struct {
 	// CheckSources reads each source that the Cluster names, even if no pool needs it yet, so that a bad
 	// one holds the Cluster's creation rather than its first machine.
 	CheckSources func(context.Context, Input, *source.Set) error
+	// HoldUpgrade returns why the Cluster's upgrade must not start, or "". It is asked only about a Cluster
+	// that uses the variable, and reads only the management cluster.
+	HoldUpgrade func(context.Context, client.Reader, Deriver, *cluster.View) (string, error)
+	// Warnings says what a user may expect of the variable, and does not get.
+	Warnings func(*topology.Cluster) []string
 	// Files are the names under which "latchkey render --file" prints the files in its bundles.
 	Files []string
 }

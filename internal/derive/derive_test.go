@@ -138,7 +138,7 @@ func TestARevisionFollowsTheLoginsAndTellsNothingAboutThem(t *testing.T) {
 
 	b.pull = pullSecret("second")
 	b.must(b.derive(day.Add(time.Hour)))
-	if since, _ := store.ReadRevisions(b.secret.Annotations).Oldest("registry"); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
+	if since, _ := store.ReadRevisions(b.secret.Annotations).OldestLogins("registry"); b.revision() == first || !since.Equal(day.Add(time.Hour)) {
 		t.Errorf("a new password left the revision %s of %s", b.revision(), since)
 	}
 }

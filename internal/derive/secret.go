@@ -1,7 +1,6 @@
 package derive
 
 import (
-	"crypto/rand"
 	"maps"
 	"slices"
 	"time"
@@ -15,15 +14,11 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
-// saltKey holds the key of the revisions' HMAC. Revisions appear on Nodes and in annotations, where a
-// plain hash would let a reader test guesses at a password.
-const saltKey = "salt"
-
 // Unwanted lists the Secret's keys that no variable asks for any more.
 func (r *Result) Unwanted(secret *corev1.Secret) []string {
 	var keys []string
 	for key := range secret.Data {
-		if _, wanted := r.Entries[key]; !wanted && key != saltKey {
+		if _, wanted := r.Entries[key]; !wanted && key != store.SaltKey {
 			keys = append(keys, key)
 		}
 	}
@@ -34,13 +29,8 @@ func (r *Result) Unwanted(secret *corev1.Secret) []string {
 // keeps its last good value. If it has none, it is left out, so that a machine waits for it rather than
 // boot with garbage, and Err says so. If the Secret would grow too large, it is left as it is.
 func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) error {
+	salt := store.Salt(secret)
 	data := maps.Clone(secret.Data)
-	if data == nil {
-		data = map[string][]byte{}
-	}
-	if len(data[saltKey]) == 0 {
-		data[saltKey] = []byte(rand.Text())
-	}
 	revisions := store.ReadRevisions(secret.Annotations)
 	for _, key := range remove {
 		delete(data, key)
@@ -60,8 +50,10 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 			}
 		}
 		data[key] = entry.Packed
-		if entry.plain != nil {
-			revisions.Record(key, data[saltKey], entry.plain, now)
+		if entry.Revision.ID != "" {
+			revisions.Record(key, entry.Revision, now)
+		} else if entry.plain != nil {
+			revisions.Record(key, store.Revision{ID: store.Digest(salt, entry.plain)}, now)
 		}
 	}
 	maps.DeleteFunc(revisions, func(key string, _ store.Revision) bool { return data[key] == nil })

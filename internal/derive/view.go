@@ -32,7 +32,7 @@ func (d Deriver) LoadRevisions(ctx context.Context, reader client.Reader, v *clu
 	in, revisions := d.Input(v.Topology), store.ReadRevisions(secret.Annotations)
 	for _, p := range v.AllPools() {
 		p.Revision, p.LiveRevision = in.PullRevision(p.Pool, revisions), ""
-		for _, part := range in.storedParts(p.Pool) {
+		for _, part := range in.StoredParts(p.Pool) {
 			if part.Live {
 				p.LiveRevision = revisions[part.Key(p.Pool)].ID
 			}
@@ -52,7 +52,7 @@ func (in Input) PullRevision(p *topology.Pool, revisions store.Revisions) string
 	if advisor := in.Advisor(); advisor != nil && advisor.PullIdentity(p) != "" {
 		inputs = append(inputs, advisor.PullIdentity(p))
 	}
-	for _, part := range in.storedParts(p) {
+	for _, part := range in.StoredParts(p) {
 		if !part.AffectsPulls {
 			continue
 		}
@@ -64,4 +64,26 @@ func (in Input) PullRevision(p *topology.Pool, revisions store.Revisions) string
 	}
 	sum := sha256.Sum256([]byte(strings.Join(inputs, "\x00")))
 	return hex.EncodeToString(sum[:6])
+}
+
+// HoldUpgrade returns why the upgrade of a Cluster that uses Latchkey must not start, or "".
+func (d Deriver) HoldUpgrade(ctx context.Context, reader client.Reader, v *cluster.View) (string, error) {
+	for _, f := range d.Features {
+		if f.HoldUpgrade != nil && v.Topology.Uses(f.Variable) {
+			if message, err := f.HoldUpgrade(ctx, reader, d, v); message != "" || err != nil {
+				return message, err
+			}
+		}
+	}
+	return "", nil
+}
+
+// Warnings lists what the features have to say about a Cluster's variables.
+func (d Deriver) Warnings(c *topology.Cluster) (warnings []string) {
+	for _, f := range d.Features {
+		if f.Warnings != nil && c.Uses(f.Variable) {
+			warnings = append(warnings, f.Warnings(c)...)
+		}
+	}
+	return warnings
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/cluster-api/util/index"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -74,11 +73,10 @@ func trim(cached any) (any, error) {
 		object.Status.Conditions = slices.Clone(object.Status.Conditions)
 	case *clusterv1.Machine:
 		// A Machine's conditions are written one at a time, where a Cluster's are patched as a whole.
-		own := conditions.Get(object, v1alpha1.RegistryPullVerifiedCondition)
-		object.Status.Conditions, object.Status.Deprecated, object.Status.Addresses = nil, nil, nil
-		if own != nil {
-			object.Status.Conditions = []metav1.Condition{*own}
-		}
+		object.Status.Deprecated, object.Status.Addresses = nil, nil
+		object.Status.Conditions = slices.Clone(slices.DeleteFunc(object.Status.Conditions, func(c metav1.Condition) bool {
+			return c.Type != v1alpha1.RegistryPullVerifiedCondition && c.Type != clusterv1.MachineHealthCheckSucceededCondition
+		}))
 	case *clusterv1.MachineDeployment:
 		object.Status.Conditions, object.Status.Deprecated = nil, nil
 		object.Spec.Selector, object.Spec.Template.ObjectMeta = metav1.LabelSelector{}, clusterv1.ObjectMeta{}

@@ -123,7 +123,7 @@ func restConfig(o *Options) (*rest.Config, error) {
 }
 
 func addControllers(ctx context.Context, mgr ctrl.Manager, o *Options) error {
-	workloads, err := connectWorkloads(ctx, mgr, o)
+	workloads, err := connections(ctx, mgr, o)
 	if err != nil {
 		return err
 	}
@@ -137,8 +137,9 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, o *Options) error {
 		Deriver:     features.Deriver(o.Platforms),
 		Dialer:      netguard.Dialer{AllowLocal: o.allowLocal},
 		Concurrency: o.concurrency,
+		LoginCache:  o.loginCache,
 	}
-	err = errors.Join(credentials.Setup(env), metrics.Registry.Register(Collector{reader: env.Client, clock: env.Clock}))
+	err = errors.Join(credentials.Setup(env, o.features), metrics.Registry.Register(Collector{reader: env.Client, clock: env.Clock}))
 	for _, f := range o.features {
 		if f.Setup != nil {
 			err = errors.Join(err, f.Setup(env))

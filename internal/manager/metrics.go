@@ -58,7 +58,7 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 			continue
 		}
 		if secret, err := store.Nodes.Metadata(ctx, c.reader, cluster); err == nil {
-			if since, ok := store.ReadRevisions(secret.Annotations).Oldest(registry.PartName); ok {
+			if since, ok := store.ReadRevisions(secret.Annotations).OldestLogins(registry.PartName); ok {
 				out <- prometheus.MustNewConstMetric(credentialAgeMetric, prometheus.GaugeValue, c.clock.Since(since).Seconds(), cluster.Namespace, cluster.Name)
 			}
 		}

@@ -24,6 +24,7 @@ type Options struct {
 	workloadBurst     int
 	concurrency       int
 	syncPeriod        time.Duration
+	loginCache        time.Duration
 	allowLocal        bool
 	healthAddr        string
 	profilerAddr      string
@@ -62,6 +63,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&o.workloadBurst, "clustercache-client-burst", 30, "Requests in one burst to each workload cluster.")
 	fs.IntVar(&o.concurrency, "cluster-concurrency", 16, "Clusters that each controller works on at once. Controllers that wait on other servers use more.")
 	fs.DurationVar(&o.syncPeriod, "sync-period", 10*time.Hour, "Interval at which the cache replays its objects.")
+	fs.DurationVar(&o.loginCache, "kubelet-login-cache", 5*time.Minute, "How long a kubelet caches its logins. After a live update a node is not probed for this long.")
 	fs.BoolVar(&o.allowLocal, "allow-local-addresses", false, "Let checks of registries and of a cloud's login dial loopback and link-local addresses.")
 	fs.StringVar(&o.healthAddr, "health-addr", ":9440", "Address of /healthz and /readyz.")
 	fs.StringVar(&o.profilerAddr, "profiler-address", "", "Address of pprof, without authentication, such as localhost:6060. Default: off.")

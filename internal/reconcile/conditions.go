@@ -30,10 +30,6 @@ type Condition struct {
 	Unreachable, Refused Outcome
 }
 
-// UsesWorkload reports whether the condition's controller works in the workload cluster. Such a condition
-// keeps the connection after its variable has gone, so the controller cleans up first and removes it last.
-func (c Condition) UsesWorkload() bool { return c.Unreachable != Outcome{} }
-
 // Outcome is what a pass has found. The zero value leaves the condition as it is.
 type Outcome struct {
 	Status          metav1.ConditionStatus

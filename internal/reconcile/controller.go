@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -21,12 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
-const (
-	// SlowWorkers is high because a worker that meets a hanging server waits out a time-out.
-	SlowWorkers = 256
-	// healthInterval is how often Cluster API's ClusterCache probes a connection.
-	healthInterval = 10 * time.Second
-)
+// slowWorkers is high because a worker that meets a hanging server waits out a time-out.
+const slowWorkers = 256
 
 // Queue is a controller's queue of Clusters.
 type Queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
@@ -47,14 +42,13 @@ type Controller struct {
 	// Watches adds further watches. It may be nil.
 	Watches func(*builder.Builder)
 
-	running   controller.Controller
 	queue     atomic.Pointer[Queue]
 	sources   tracker
 	providers external.ObjectTracker
 }
 
 // Start adds the controller to the manager.
-func (e *Env) Start(c *Controller) (err error) {
+func (e *Env) Start(c *Controller) error {
 	options := controller.Options{
 		MaxConcurrentReconciles: e.Concurrency,
 		ReconciliationTimeout:   time.Minute,
@@ -62,7 +56,7 @@ func (e *Env) Start(c *Controller) (err error) {
 		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 30*time.Second),
 	}
 	if c.Slow {
-		options.MaxConcurrentReconciles = max(e.Concurrency, SlowWorkers)
+		options.MaxConcurrentReconciles = max(e.Concurrency, slowWorkers)
 	}
 	b := e.watches(ctrl.NewControllerManagedBy(e.Manager).Named(c.Name).WithOptions(options), append(c.Follows, c.Condition.Type))
 	c.sources.watch(b)
@@ -70,16 +64,13 @@ func (e *Env) Start(c *Controller) (err error) {
 		c.queue.Store(&q)
 		return nil
 	}))
-	if c.Condition.UsesWorkload() {
-		b.WatchesRawSource(e.Workloads.GetClusterSource(c.Name, ToCluster, clustercache.WatchForProbeFailure(healthInterval)))
-	}
 	if c.Watches != nil {
 		c.Watches(b)
 	}
-	c.running, err = b.Build(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	running, err := b.Build(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		return e.run(ctx, c, req.NamespacedName)
 	}))
-	c.providers = external.ObjectTracker{Controller: c.running, Cache: e.Manager.GetCache(), Scheme: e.Manager.GetScheme(), PredicateLogger: new(e.Manager.GetLogger())}
+	c.providers = external.ObjectTracker{Controller: running, Cache: e.Manager.GetCache(), Scheme: e.Manager.GetScheme(), PredicateLogger: new(e.Manager.GetLogger())}
 	return err
 }
 
@@ -101,6 +92,7 @@ type Pass struct {
 
 	controller *Controller
 	next       time.Duration
+	connected  bool
 }
 
 // NewPass begins a pass.
@@ -116,6 +108,12 @@ func (p *Pass) Requeue(after time.Duration) {
 	}
 }
 
+// Waker returns a function that asks for another pass over this Cluster. It does not keep this pass in memory.
+func (p *Pass) Waker() (name string, wake func()) {
+	c, key := p.controller, p.Key
+	return c.Name + " " + key.String(), func() { c.Wake(key, 0) }
+}
+
 // Have returns the controller's condition as the pass found it, or nil.
 func (p *Pass) Have() *metav1.Condition {
 	return conditions.Get(p.Cluster, p.controller.Condition.Type)
@@ -129,7 +127,7 @@ func (e *Env) run(ctx context.Context, c *Controller, key client.ObjectKey) (ctr
 		return ctrl.Result{}, err
 	}
 	if err != nil || annotations.IsPaused(object, object) || !object.DeletionTimestamp.IsZero() {
-		if c.Forget != nil {
+		if e.Workloads.Release(c, key); c.Forget != nil {
 			c.Forget(key)
 		}
 		return ctrl.Result{}, nil
@@ -138,6 +136,8 @@ func (e *Env) run(ctx context.Context, c *Controller, key client.ObjectKey) (ctr
 	outcome, err := c.Reconcile(ctx, p)
 	if err != nil {
 		outcome, err = p.handle(ctx, outcome, err)
+	} else if !p.connected {
+		e.Workloads.Release(c, key)
 	}
 	if err := errors.Join(err, p.write(ctx, outcome)); err != nil {
 		return ctrl.Result{}, err

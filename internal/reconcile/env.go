@@ -6,16 +6,19 @@
 package reconcile
 
 import (
+	"context"
+	"time"
+
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/derive"
 	"github.com/capi-latchkey/latchkey/internal/netguard"
-	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters;clusterclasses;machinedeployments;machinepools;machinesets;machines,verbs=get;list;watch
@@ -29,18 +32,15 @@ import (
 // Feature is all that one variable adds to Latchkey.
 type Feature struct {
 	derive.Feature
+	// Serve may change what the derived Secret is about to get, and keep its own keys there. It is called
+	// for each Cluster that uses Latchkey, with the Secret as it was read. It may be nil.
+	Serve func(context.Context, *Pass, *cluster.View, *corev1.Secret, *derive.Result) error
 	// Conditions are those that its controllers set on a Cluster.
 	Conditions []Condition
-	// Connects reports whether its controllers have work in the workload cluster. It is asked only
-	// about a Cluster that uses the variable. Nil means never.
-	Connects func(*topology.Cluster) bool
 	// AddFlags registers its flags of "latchkey serve", and Setup starts its controllers. Either may be nil.
 	AddFlags func(*pflag.FlagSet)
 	Setup    func(*Env) error
 }
-
-// Always is a Feature.Connects for a feature whose work is all in the workload cluster.
-func Always(*topology.Cluster) bool { return true }
 
 // Env is what every controller is given.
 type Env struct {
@@ -51,12 +51,14 @@ type Env struct {
 	// APIReader always reads from the API server.
 	APIReader client.Reader
 	// Workloads holds the connections to workload clusters. Use them through Pass.Workload.
-	Workloads clustercache.ClusterCache
+	Workloads Connector
 	Recorder  events.EventRecorder
 	Clock     clock.PassiveClock
 	Deriver   derive.Deriver
 	// Dialer is for every address that a tenant chose.
 	Dialer netguard.Dialer
+	// LoginCache is how long a kubelet may go on using the logins from before a live update.
+	LoginCache time.Duration
 	// Concurrency is how many Clusters a controller works on at once.
 	Concurrency int
 }

@@ -1,14 +1,10 @@
 package reconcile
 
 import (
-	"context"
 	"errors"
-	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // ParseKubeconfig reads the kubeconfig of a Cluster's Secret. An error continues a sentence that names the kubeconfig.
@@ -35,20 +31,4 @@ func ParseKubeconfig(text []byte) (*rest.Config, error) {
 		return nil, errors.New("logs in through a plug-in. Put a token or a client certificate in the kubeconfig itself")
 	}
 	return config, nil
-}
-
-// KubeconfigGuard reads kubeconfig Secrets for Cluster API's ClusterCache, and refuses what ParseKubeconfig does.
-type KubeconfigGuard struct{ client.Reader }
-
-// Get implements client.Reader.
-func (g KubeconfigGuard) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	if err := g.Reader.Get(ctx, key, into, options...); err != nil {
-		return err
-	}
-	if secret, ok := into.(*corev1.Secret); ok {
-		if _, err := ParseKubeconfig(secret.Data["value"]); err != nil {
-			return fmt.Errorf("the kubeconfig in Secret %s %w", key, err)
-		}
-	}
-	return nil
 }

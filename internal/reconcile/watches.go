@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -20,7 +22,7 @@ import (
 )
 
 // watches wake a controller when anything that cluster.Load reads from Cluster API's objects changes, when
-// the Cluster's annotations change, and when one of the given conditions does. The rest of the status does not.
+// the Cluster's annotations or its initialization change, and when one of the given conditions does. The rest of the status does not.
 func (e *Env) watches(b *builder.Builder, conditionTypes []string) *builder.Builder {
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return b.For(&clusterv1.Cluster{}, builder.WithPredicates(clusterChanged(conditionTypes))).
@@ -33,6 +35,7 @@ func clusterChanged(conditionTypes []string) predicate.Predicate {
 	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		before, after := e.ObjectOld.(*clusterv1.Cluster), e.ObjectNew.(*clusterv1.Cluster)
 		return before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
+			!equality.Semantic.DeepEqual(before.Status.Initialization, after.Status.Initialization) ||
 			slices.ContainsFunc(conditionTypes, func(conditionType string) bool {
 				a, b := conditions.Get(before, conditionType), conditions.Get(after, conditionType)
 				return (a == nil) != (b == nil) || a != nil && *a != *b
@@ -82,4 +85,18 @@ func (p *Pass) WatchProvider(ctx context.Context, o *topology.Object, predicates
 	kind.SetAPIVersion(o.APIVersion)
 	kind.SetKind(o.Kind)
 	return p.controller.providers.Watch(ctrl.LoggerFrom(ctx), kind, handler.EnqueueRequestsFromMapFunc(ToCluster), predicates...)
+}
+
+// Gathering wakes a controller only after a wait, so that one pass serves a burst of events.
+func Gathering(toClusters handler.MapFunc, wait func(client.ObjectKey) time.Duration) handler.EventHandler {
+	add := func(ctx context.Context, o client.Object, q Queue) {
+		for _, request := range toClusters(ctx, o) {
+			q.AddAfter(request, wait(request.NamespacedName))
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, q Queue) { add(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q Queue) { add(ctx, e.ObjectNew, q) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q Queue) { add(ctx, e.Object, q) },
+	}
 }

@@ -1,20 +1,15 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"path"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 )
 
@@ -38,73 +33,67 @@ type Workload struct {
 type Watch struct {
 	Kind       client.Object
 	Predicates []predicate.Predicate
-	// Handler is nil to wake the controller at once.
-	Handler handler.EventHandler
+	// Wait is how long events gather. It is nil to wake the controller at once.
+	Wait func(client.ObjectKey) time.Duration
 }
 
-// Workload returns the connection to the Cluster's workload cluster, with the watches on it, or else
-// ErrConnecting or ErrUnreachable. It never waits.
+// Connector gives controllers their connections to workload clusters.
+type Connector interface {
+	// Connect returns the connection, with the watches on it, or else ErrConnecting or ErrUnreachable. It never waits for it.
+	Connect(context.Context, *Pass, []Watch) (*Workload, error)
+	// Release says that a controller has no more work in the cluster.
+	Release(*Controller, client.ObjectKey)
+}
+
+// Workload is Connector.Connect. The connection stays until no controller's last pass has asked for it.
 func (p *Pass) Workload(ctx context.Context, watches ...Watch) (*Workload, error) {
-	if !ptr.Deref(p.Cluster.Status.Initialization.InfrastructureProvisioned, false) ||
-		p.Workloads.GetHealthCheckingState(ctx, p.Key).ConsecutiveFailures > 0 {
+	if !ptr.Deref(p.Cluster.Status.Initialization.InfrastructureProvisioned, false) {
 		return nil, ErrUnreachable
 	}
-	config, configErr := p.Workloads.GetRESTConfig(ctx, p.Key)
-	cached, cachedErr := p.Workloads.GetClient(ctx, p.Key)
-	live, liveErr := p.Workloads.GetUncachedClient(ctx, p.Key)
-	err := cmp.Or(configErr, cachedErr, liveErr)
-	// A handler lives as long as the connection, and must not keep the pass.
-	requests := []ctrl.Request{{NamespacedName: p.Key}}
-	for _, w := range watches {
-		if w.Handler == nil {
-			w.Handler = handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []ctrl.Request { return requests })
-		}
-		err = cmp.Or(err, p.Workloads.Watch(ctx, p.Key, clustercache.NewWatcher(clustercache.WatcherOptions{
-			Name: fmt.Sprintf("%s %T", p.controller.Name, w.Kind), Watcher: p.controller.running,
-			Kind: w.Kind, EventHandler: w.Handler, Predicates: w.Predicates,
-		})))
-	}
-	switch {
-	case errors.Is(err, clustercache.ErrClusterNotConnected):
-		return nil, ErrConnecting
-	case err != nil:
-		return nil, err
-	}
-	return &Workload{Client: workloadClient{client.WithFieldOwner(live, ManagedByValue)}, Cached: workloadClient{cached}, Config: config}, nil
+	p.connected = true
+	return p.Workloads.Connect(ctx, p, watches)
 }
 
-// workloadClient says in each error what was being done, so that no caller has to.
+// NewWorkload returns a connection through the two clients.
+func NewWorkload(live, cached client.Client, config *rest.Config) *Workload {
+	return &Workload{Client: workloadClient{client.WithFieldOwner(live, ManagedByValue)}, Cached: workloadClient{cached}, Config: config}
+}
+
+// workloadClient bounds each call, and says in each error what was being done, so that no caller has to.
 type workloadClient struct{ client.Client }
 
 func (c workloadClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	return c.failed(c.Client.Get(ctx, key, into, options...), "read", into, key)
+	return c.do(ctx, "read", into, key, func(ctx context.Context) error { return c.Client.Get(ctx, key, into, options...) })
 }
 
 func (c workloadClient) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
-	return c.failed(c.Client.List(ctx, into, options...), "read a", into, client.ObjectKey{})
+	return c.do(ctx, "read a", into, client.ObjectKey{}, func(ctx context.Context) error { return c.Client.List(ctx, into, options...) })
 }
 
 func (c workloadClient) Create(ctx context.Context, o client.Object, options ...client.CreateOption) error {
-	return c.failed(c.Client.Create(ctx, o, options...), "create", o, client.ObjectKeyFromObject(o))
+	return c.do(ctx, "create", o, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return c.Client.Create(ctx, o, options...) })
 }
 
 func (c workloadClient) Update(ctx context.Context, o client.Object, options ...client.UpdateOption) error {
-	return c.failed(c.Client.Update(ctx, o, options...), "update", o, client.ObjectKeyFromObject(o))
+	return c.do(ctx, "update", o, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return c.Client.Update(ctx, o, options...) })
 }
 
 func (c workloadClient) Patch(ctx context.Context, o client.Object, patch client.Patch, options ...client.PatchOption) error {
-	return c.failed(c.Client.Patch(ctx, o, patch, options...), "update", o, client.ObjectKeyFromObject(o))
+	return c.do(ctx, "update", o, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return c.Client.Patch(ctx, o, patch, options...) })
 }
 
 func (c workloadClient) Delete(ctx context.Context, o client.Object, options ...client.DeleteOption) error {
-	return c.failed(c.Client.Delete(ctx, o, options...), "delete", o, client.ObjectKeyFromObject(o))
+	return c.do(ctx, "delete", o, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return c.Client.Delete(ctx, o, options...) })
 }
 
 func (c workloadClient) DeleteAllOf(ctx context.Context, o client.Object, options ...client.DeleteAllOfOption) error {
-	return c.failed(c.Client.DeleteAllOf(ctx, o, options...), "delete each", o, client.ObjectKey{})
+	return c.do(ctx, "delete each", o, client.ObjectKey{}, func(ctx context.Context) error { return c.Client.DeleteAllOf(ctx, o, options...) })
 }
 
-func (c workloadClient) failed(err error, verb string, o runtime.Object, key client.ObjectKey) error {
+func (c workloadClient) do(ctx context.Context, verb string, o runtime.Object, key client.ObjectKey, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := call(ctx)
 	if err == nil {
 		return nil
 	}

@@ -41,7 +41,7 @@ func (c call) isWrite() bool { return c.method != http.MethodGet && c.method != 
 
 // isUpkeep is true for what an open connection does by the clock: health probes and renewals of watches.
 // A new informer is not among them, because it begins with a list.
-func (c call) isUpkeep() bool { return c.path == "/" || c.method == watchMethod }
+func (c call) isUpkeep() bool { return c.path == "/version" || c.method == watchMethod }
 
 func (c call) isWork() bool { return !c.isUpkeep() }
 

@@ -18,13 +18,11 @@ const delivered = v1alpha1.NodeCredentialsDeliveredCondition
 
 func TestARefusedWriteGetsTheAdviceForItsCause(t *testing.T) {
 	b := newBed(t)
-	// Without this much, a connection counts as down.
 	b.applyToWorkload(`
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: limited}
 rules:
-- {nonResourceURLs: ["/"], verbs: [get]}
 - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]}`)
 	b.grant("limited", "limited")
 	b.connectAs("limited")

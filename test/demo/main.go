@@ -1,5 +1,5 @@
-// Command demo shows, on real Cluster API, how a mistyped registry password costs one machine rather
-// than a pool. It checks each step that it tells of, and exits with 0 only if all of them happened.
+// Command demo shows, on real Cluster API, how a mistyped registry password reaches no machine, and a
+// fault that only a node can see stops at the first. It checks each step that it tells of, and exits with 0 only if all of them happened.
 //
 // With -stay it stops after the first step, and keeps the sandbox up for you to explore.
 package main

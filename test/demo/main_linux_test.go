@@ -68,7 +68,7 @@ func TestTheDemoTellsItsStoryAndCleansUp(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	rest := string(output)
-	for _, want := range []string{"has pulled the image", "has refused the first new worker", "The cause:", "$ latchkey status demo", "WrongLogin", "is complete"} {
+	for _, want := range []string{"has pulled the image", "No machine has the typo", "has refused the first new worker", "The cause:", "$ latchkey status demo", "WrongLogin", "is complete"} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, want); !found {
 			t.Fatalf("%q is missing, or out of order:\n%s", want, output)

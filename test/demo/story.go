@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
@@ -44,7 +44,7 @@ type story struct {
 }
 
 func (st *story) tell(ctx context.Context, stay bool) error {
-	steps := []func(context.Context) error{st.prepare, st.createCluster, st.upgradeWithTypo, st.showStandstill, st.fix, st.checkSecrecy}
+	steps := []func(context.Context) error{st.prepare, st.createCluster, st.mistype, st.upgradeWithBlockedLogin, st.showStandstill, st.fix, st.checkSecrecy}
 	if stay {
 		steps = []func(context.Context) error{st.prepare, st.createCluster, st.stay}
 	}
@@ -65,7 +65,7 @@ func (st *story) prepare(ctx context.Context) error {
 	st.cluster = st.sandbox.Attach(client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: "demo"}, workload)
 	st.password = sandbox.Marker("demo")
 	st.sandbox.Registry.AddLogin(user, st.password)
-	return st.sandbox.Registry.Push(repository+":1", testregistry.Windows(sandbox.WindowsBuild+".1"))
+	return st.sandbox.Registry.Push(repository+":1", testregistry.Linux(), testregistry.Windows(sandbox.WindowsBuild+".1"))
 }
 
 func (st *story) putPassword(ctx context.Context, password string) error {
@@ -73,9 +73,9 @@ func (st *story) putPassword(ctx context.Context, password string) error {
 }
 
 func (st *story) createCluster(ctx context.Context) error {
-	image := st.sandbox.Registry.Addr() + "/" + repository + ":1"
+	image := st.image()
 	st.heading("1. Creating an Azure cluster with three Windows workers.")
-	st.say("Its variables give each node the login in Secret %s, and ask each worker to pull %s.", pullSecret, image)
+	st.say("Its variables give each node the login in Secret %s, and ask each node to pull %s.", pullSecret, image)
 	if err := st.putPassword(ctx, st.password); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (st *story) createCluster(ctx context.Context) error {
 		Pools: []sandbox.Pool{sandbox.Windows(workers)},
 		Variables: sandbox.Variables{
 			v1alpha1.RegistryAuthVariable: v1alpha1.RegistryAuth{PullSecrets: []v1alpha1.PullSecret{{Name: pullSecret}}},
-			v1alpha1.PullCheckVariable:    v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{{Image: image}}},
+			v1alpha1.PullCheckVariable:    v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{{Image: image, Nodes: v1alpha1.AllNodes}}},
 		},
 	})
 	if err != nil {
@@ -120,15 +120,49 @@ func (st *story) verifiedWorkers(ctx context.Context, pullsBefore int) ([]cluste
 
 func (st *story) pulls() int { return len(st.sandbox.Registry.Pulls(repository)) }
 
-func (st *story) upgradeWithTypo(ctx context.Context) error {
+func (st *story) mistype(ctx context.Context) error {
 	st.heading("2. Someone mistypes the password in the Secret. Then the cluster is upgraded to " + sandbox.NextVersion + ".")
-	if err := st.cluster.ChangeSources(ctx, func() error { return st.putPassword(ctx, sandbox.Marker("typo")) }); err != nil {
+	if err := st.putPassword(ctx, sandbox.Marker("typo")); err != nil {
 		return err
 	}
 	if err := st.cluster.Upgrade(ctx, sandbox.NextVersion); err != nil {
 		return err
 	}
-	err := sandbox.Wait(ctx, "a new worker to be refused", func() error {
+	if _, err := st.cluster.WaitHeld(ctx, "BeforeClusterUpgrade", "refuses its login"); err != nil {
+		return err
+	}
+	ready, err := st.cluster.WaitCondition(ctx, v1alpha1.NodeCredentialsReadyCondition, metav1.ConditionFalse, v1alpha1.RevisionRejectedReason)
+	if err != nil {
+		return err
+	}
+	for _, n := range st.cluster.Nodes("") {
+		if _, err := n.Pull(ctx, st.image()); err != nil || n.Version != sandbox.InitialVersion {
+			return errors.Join(fmt.Errorf("%s has been replaced, or cannot pull", n.Name), err)
+		}
+	}
+	st.say("No machine has the typo, and the upgrade has not begun. %s", ready.Message)
+	return nil
+}
+
+func (st *story) image() string { return st.sandbox.Registry.Addr() + "/" + repository + ":1" }
+
+func (st *story) upgradeWithBlockedLogin(ctx context.Context) error {
+	st.heading("3. The Secret gets a valid login, but one that the registry does not accept from the Windows workers' network.")
+	restricted := sandbox.Marker("restricted")
+	st.sandbox.Registry.AddLogin(user, restricted)
+	// The sandbox has one network, so the refusal is played on the workers that boot with that login.
+	st.cluster.Workload.OnBoot(func(n *sandbox.Node) {
+		if logins, err := registry.FromBundle(n.Bundle(registry.PartName)); err == nil && n.Pool == pool {
+			if login, _ := logins.Lookup(st.image()); login.Password == restricted {
+				n.SetLogin(st.sandbox.Registry.Addr(), user, "refused-from-here")
+			}
+		}
+	})
+	if err := st.putPassword(ctx, restricted); err != nil {
+		return err
+	}
+	st.say("The management cluster cannot see that, so the upgrade begins.")
+	return sandbox.Wait(ctx, "a new worker to be refused", func() error {
 		machines, err := st.cluster.Machines(ctx, pool)
 		at := slices.IndexFunc(machines, func(m clusterv1.Machine) bool {
 			return m.Spec.Version == sandbox.NextVersion && conditions.GetReason(&m, v1alpha1.RegistryPullVerifiedCondition) == string(v1alpha1.WrongLogin)
@@ -137,18 +171,9 @@ func (st *story) upgradeWithTypo(ctx context.Context) error {
 			return errors.Join(err, errors.New(st.cluster.Describe(ctx)))
 		}
 		st.refused = &machines[at]
+		st.say("The registry has refused the first new worker, %s.", st.refused.Name)
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	// Latchkey's own check from the management cluster is refused too, so the node is asked once more.
-	if _, err := st.cluster.Workload.Node(st.refused.Name).Pull(ctx, st.sandbox.Registry.Addr()+"/"+repository+":1"); err == nil ||
-		!strings.Contains(err.Error(), http.StatusText(http.StatusUnauthorized)) {
-		return errors.Join(fmt.Errorf("the registry does not refuse the login of %s", st.refused.Name), err)
-	}
-	st.say("The registry has refused the first new worker, %s.", st.refused.Name)
-	return nil
 }
 
 func (st *story) showStandstill(ctx context.Context) error {
@@ -168,7 +193,7 @@ func (st *story) showStandstill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	st.heading("3. The rollout has stopped at that one machine. The three old workers are in place and available.")
+	st.heading("4. The rollout has stopped at that one machine. The three old workers are in place and available.")
 	st.say("The cause: %s", conditions.GetMessage(st.refused, v1alpha1.RegistryPullVerifiedCondition))
 	return st.showStatus(ctx, 1, st.refused.Name)
 }
@@ -195,7 +220,7 @@ func (st *story) showStatus(ctx context.Context, wantCode int, wantNode string) 
 }
 
 func (st *story) fix(ctx context.Context) error {
-	st.heading("4. The Secret is fixed, and that one Machine is deleted.")
+	st.heading("5. The Secret gets the first login again, and that one Machine is deleted.")
 	if err := st.cluster.ChangeSources(ctx, func() error { return st.putPassword(ctx, st.password) }); err != nil {
 		return err
 	}
@@ -208,7 +233,7 @@ func (st *story) fix(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	st.heading("5. The upgrade to " + sandbox.NextVersion + " is complete.")
+	st.heading("6. The upgrade to " + sandbox.NextVersion + " is complete.")
 	return st.showStatus(ctx, 0, machines[0].Name)
 }
 
@@ -216,7 +241,7 @@ func (st *story) checkSecrecy(ctx context.Context) error {
 	if err := st.sandbox.Leaks(ctx); err != nil {
 		return err
 	}
-	st.heading("Neither password shows in any log, Event, condition, metric, template or hook answer.")
+	st.heading("No password shows in any log, Event, condition, metric, template or hook answer.")
 	return nil
 }
 

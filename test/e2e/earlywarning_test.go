@@ -15,7 +15,7 @@ import (
 )
 
 // The sandbox is this test's own, because other tests name registries that are not on loopback.
-func TestTheEarlyWarningWarnsAndHoldsNothing(t *testing.T) {
+func TestTheRegistryCheckOnlyWarnsOfAClustersFirstLogins(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	s := sandboxtest.Start(t, sandbox.Options{LatchkeyFlags: []string{"--early-warning=true", "--allow-local-addresses"}})

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,8 +48,8 @@ func TestTheNodesSecretOpensAndItsSourcesStillGiveItsBundles(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if revisions.Record(key, secret.Data["salt"], content, time.Now()); revisions[key] != revision {
-			t.Errorf("%s has gone from the revision %v to %v", key, revision, revisions[key])
+		if id := store.Digest(store.Salt(secret), content); id != revision.ID {
+			t.Errorf("%s has gone from the revision %v to %v", key, revision.ID, id)
 		}
 	}
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -15,6 +16,7 @@ import (
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/ledger"
 	"github.com/capi-latchkey/latchkey/internal/node"
 )
 
@@ -195,9 +197,16 @@ func (c *Cluster) ChangeSources(ctx context.Context, change func() error) error 
 	}
 	return Wait(ctx, "Secret "+before.Name+" to change", func() error {
 		now, err := c.Secret(ctx, before.Name)
-		if err == nil && maps.EqualFunc(before.Data, now.Data, bytes.Equal) {
+		if err == nil && maps.EqualFunc(served(before), served(now), bytes.Equal) {
 			err = errors.New("its data is the same")
 		}
 		return err
 	})
+}
+
+// served leaves out the record of revisions, which also changes for one that no machine gets.
+func served(secret *corev1.Secret) map[string][]byte {
+	data := maps.Clone(secret.Data)
+	maps.DeleteFunc(data, func(key string, _ []byte) bool { return strings.HasPrefix(key, ledger.KeyPrefix) })
+	return data
 }

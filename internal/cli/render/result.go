@@ -145,7 +145,9 @@ func (r *Result) loadView(ctx context.Context) error {
 	if err := cmp.Or(err, loaded.Problem()); err != nil {
 		return err
 	}
-	r.View = loaded.Topology
+	if r.View = loaded.Topology; r.View != nil {
+		r.Warnings = append(r.Warnings, r.deriver.Warnings(r.View)...)
+	}
 
 	patches := r.Class.Spec.Patches
 	if at := slices.IndexFunc(patches, func(p clusterv1.ClusterClassPatch) bool { return p.External != nil }); at >= 0 && at < len(patches)-1 {

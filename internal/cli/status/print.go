@@ -3,10 +3,12 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -37,11 +39,13 @@ func (report *Report) state() string {
 // Text returns the report with one row for each node and image.
 func (report *Report) Text(wide bool, now time.Time) string {
 	lines := []string{report.Headline(), report.Message}
-	if d := report.Delivery; d != nil {
-		lines = append(lines, fmt.Sprintf("Live delivery: %d of %d nodes hold the current revision.", d.Current, d.Total))
+	shown := report.Attention()
+	// Delivery is shown when it is healthy too, since it tells whether an old password may be revoked.
+	if c := meta.FindStatusCondition(report.Conditions, v1alpha1.NodeCredentialsDeliveredCondition); c != nil && !slices.Contains(shown, *c) && report.Delivery != nil {
+		shown = append(shown, *c)
 	}
-	for _, c := range report.Conditions {
-		if c.Status != metav1.ConditionTrue && c.Type != v1alpha1.RegistryPullVerifiedCondition && c.Message != report.Message {
+	for _, c := range shown {
+		if c.Type != v1alpha1.RegistryPullVerifiedCondition && c.Message != report.Message {
 			lines = append(lines, fmt.Sprintf("%s is %s: %s", c.Type, c.Status, c.Message))
 		}
 	}
@@ -80,7 +84,7 @@ func (r *Row) cells(wide bool, now time.Time) []string {
 
 // Fleet returns a table with one row for each Cluster, and their sum.
 func Fleet(reports []*Report, wide bool) string {
-	cells := [][]string{{"NAMESPACE", "CLUSTER", "VERSION", "GATE", "VERIFIED", "FAILED", "CURRENT REVISION", "REASON"}}
+	cells := [][]string{{"NAMESPACE", "CLUSTER", "VERSION", "GATE", "VERIFIED", "FAILED", "CURRENT REVISION", "REASON", "ATTENTION"}}
 	if wide {
 		cells[0] = append(cells[0], "MESSAGE")
 	}
@@ -93,7 +97,7 @@ func Fleet(reports []*Report, wide bool) string {
 		if d := r.Delivery; d != nil {
 			current = fmt.Sprintf("%d/%d", d.Current, d.Total)
 		}
-		row := []string{r.Namespace, r.Name, r.Version, r.state(), verified, failed, current, r.Reason}
+		row := []string{r.Namespace, r.Name, r.Version, r.state(), verified, failed, current, r.Reason, r.attention()}
 		if wide {
 			row = append(row, r.Message)
 		}
@@ -138,4 +142,15 @@ func table(rows [][]string) string {
 	}
 	_ = w.Flush()
 	return text.String()
+}
+
+func (report *Report) attention() string {
+	var words []string
+	for _, c := range report.Attention() {
+		if c.Status == metav1.ConditionTrue && c.Reason != v1alpha1.RestartPendingReason && c.Reason != v1alpha1.LoginCachedReason {
+			c.Reason = "Unchecked"
+		}
+		words = append(words, c.Type+"="+c.Reason)
+	}
+	return strings.Join(words, ",")
 }

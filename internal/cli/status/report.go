@@ -3,10 +3,12 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -19,6 +21,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/ledger"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/live"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
@@ -30,8 +33,13 @@ type Report struct {
 	Version   string `json:"version,omitempty"`
 
 	// Held means that Latchkey holds the Cluster's creation, a rollout or an upgrade, or would if one began.
-	Held      bool   `json:"held"`
-	Upgrading bool   `json:"upgrading"`
+	Held bool `json:"held"`
+	// Upgrading is true from when the Cluster asks for a version until Cluster API has finished with it.
+	Upgrading bool `json:"upgrading"`
+	// Verified means that there is a pull check, and each node that it covers has current proof.
+	Verified bool `json:"verified"`
+	// Delivered means that no node can still use an older login than the sources hold now.
+	Delivered bool   `json:"delivered"`
 	Reason    string `json:"reason"`
 	Message   string `json:"message"`
 	// Warnings hold nothing.
@@ -39,10 +47,15 @@ type Report struct {
 
 	// Nodes is nil without a pull check, and if the nodes could not be read.
 	Nodes *Counts `json:"nodes,omitempty"`
-	// Delivery is nil without live delivery, and if the nodes could not be read.
+	// Delivery is nil without registryAuth, and until the controller has counted.
 	Delivery   *Delivery          `json:"delivery,omitempty"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Rows       []Row              `json:"rows,omitempty"`
+	// Restricted says that the caller may not read all that a report needs, so that this one is from the conditions alone.
+	Restricted bool `json:"restricted,omitempty"`
+
+	// noLogins and noCheck say that the Cluster lacks registryAuth or pullCheck, and unseen that Cluster API has not applied it as it is.
+	noLogins, noCheck, unseen bool
 }
 
 // Counts are the nodes in scope by verdict.
@@ -52,7 +65,7 @@ type Counts struct {
 	Failed   int `json:"failed"`
 }
 
-// Delivery counts the nodes that live delivery serves, and those of them that hold the current revision.
+// Delivery counts the nodes that get registry settings, and those of them that hold the current revision.
 type Delivery struct {
 	Current int `json:"current"`
 	Total   int `json:"total"`
@@ -84,45 +97,99 @@ type Reporter struct {
 	Nodes NodeLister
 }
 
-// Report returns how the Cluster stands.
+// Report returns how the Cluster stands. For a caller who may not read Secrets it goes by the conditions.
 func (r *Reporter) Report(ctx context.Context, object *clusterv1.Cluster) (*Report, error) {
 	report := newReport(object)
-	loaded, err := r.Deriver.Load(ctx, r.Management, object)
+	err := r.judge(ctx, report, object)
+	if apierrors.IsForbidden(err) {
+		report, err = newReport(object), nil
+		report.Restricted = true
+		report.Warnings = append(report.Warnings, "You may not read all that Latchkey goes by, so this is what its controllers last recorded.")
+		if declared, _ := cluster.Declared(ctx, r.Management, object, v1alpha1.PullCheckVariable); declared != nil || conditions.Has(object, v1alpha1.RegistryPullVerifiedCondition) {
+			report.recall(object, declared == nil || proof.Enforced(declared))
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	view := pullcheck.ViewOf(r.Deriver, loaded)
-	if view.Topology == nil {
-		report.Message = "The Cluster sets none of Latchkey's variables, or its class lacks Latchkey's patch."
-		return report, nil
-	}
-
-	checked := view.Topology.Uses(v1alpha1.PullCheckVariable)
-	report.Warnings = append(report.Warnings, view.Warnings()...)
-	if checked || live.Used(view.Topology) {
-		if err := r.survey(ctx, report, view, checked); err != nil {
-			return nil, err
-		}
-	}
-	// The earlier hooks hold for this, with or without a pull check.
-	if ready := conditions.Get(object, v1alpha1.NodeCredentialsReadyCondition); ready != nil && ready.Status != metav1.ConditionTrue {
+	// The earlier hooks hold for this, with or without a pull check. A node's own failure says more than a revision's.
+	ready := conditions.Get(object, v1alpha1.NodeCredentialsReadyCondition)
+	if ready != nil && ready.Status != metav1.ConditionTrue && (!report.Held || !proof.AboutARevision(ready.Reason)) {
 		report.Held, report.Reason, report.Message = true, ready.Reason, ready.Message
 	}
-	if cluster.Skipping(object) {
+	if cluster.NamesSkip(object) && report.Upgrading {
 		report.Held = false
 		report.Warnings = append(report.Warnings, "The annotation "+v1alpha1.SkipChecksAnnotation+" lets this upgrade pass without proof.")
 	}
 	return report, nil
 }
 
+func (r *Reporter) judge(ctx context.Context, report *Report, object *clusterv1.Cluster) error {
+	loaded, err := r.Deriver.Load(ctx, r.Management, object)
+	if err != nil {
+		return err
+	}
+	view := pullcheck.ViewOf(r.Deriver, loaded)
+	if view.Topology == nil {
+		report.Message = "The Cluster sets none of Latchkey's variables, or its class lacks Latchkey's patch."
+		return nil
+	}
+	report.noLogins, report.noCheck = !view.Topology.Uses(v1alpha1.RegistryAuthVariable), !view.Topology.Uses(v1alpha1.PullCheckVariable)
+	report.Upgrading = report.Upgrading || view.UpgradePending()
+	report.Warnings = append(report.Warnings, view.Warnings()...)
+	if view.Topology.Uses(v1alpha1.PullCheckVariable) {
+		if err := r.survey(ctx, report, view); err != nil {
+			return err
+		}
+	}
+	if err := r.confirmDelivery(ctx, report, loaded); err != nil || !view.UpgradePending() {
+		return err
+	}
+	message, err := r.Deriver.HoldUpgrade(ctx, r.Management, loaded)
+	if message != "" {
+		report.Held, report.Reason, report.Message = true, v1alpha1.UpgradeHeldReason, message
+	}
+	if problem.As(err) != nil {
+		return nil
+	}
+	return err
+}
+
+// confirmDelivery reads the sources, since just after an edit the condition is still about the ones before.
+func (r *Reporter) confirmDelivery(ctx context.Context, report *Report, v *cluster.View) error {
+	if !v.Topology.Uses(v1alpha1.RegistryAuthVariable) {
+		return nil
+	}
+	_, current, err := ledger.Read(ctx, r.Management, r.Deriver, v)
+	if err != nil && problem.As(err) == nil {
+		return err
+	}
+	c := cluster.Condition(v.Cluster, live.Condition.Type)
+	if err == nil && c != nil && live.IsAbout(c, current) {
+		report.Delivered = c.Status == metav1.ConditionTrue && c.Reason == v1alpha1.UpToDateReason
+	} else if c == nil || c.Status == metav1.ConditionTrue {
+		report.Delivery = nil
+		report.Warnings = append(report.Warnings, "Latchkey has not compared the nodes with the current sources yet.")
+	}
+	return nil
+}
+
 func newReport(object *clusterv1.Cluster) *Report {
 	report := &Report{
-		Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version, Upgrading: cluster.Upgrading(object),
+		Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version, Upgrading: upgrading(object),
 		Reason: v1alpha1.NotRequiredReason, Message: "The Cluster has no pull check.",
 	}
+	report.noLogins, report.noCheck = !cluster.Names(object, v1alpha1.RegistryAuthVariable), !cluster.Names(object, v1alpha1.PullCheckVariable)
+	applied := cluster.Condition(object, clusterv1.ClusterTopologyReconciledCondition)
+	report.unseen = applied == nil || applied.Status != metav1.ConditionTrue
 	for _, c := range object.Status.Conditions {
 		if slices.Contains(features.ConditionTypes(), c.Type) {
 			report.Conditions = append(report.Conditions, c)
+		}
+	}
+	if c := conditions.Get(object, live.Condition.Type); c != nil {
+		if current, total, ok := live.Counts(c); ok {
+			report.Delivery = &Delivery{Current: current, Total: total}
 		}
 	}
 	if annotations.IsPaused(object, object) {
@@ -131,32 +198,20 @@ func newReport(object *clusterv1.Cluster) *Report {
 	return report
 }
 
-func (r *Reporter) survey(ctx context.Context, report *Report, view *proof.View, checked bool) error {
+func (r *Reporter) survey(ctx context.Context, report *Report, view *proof.View) error {
 	nodes, err := r.Nodes(ctx, view.Cluster)
 	if err != nil {
 		report.Warnings = append(report.Warnings, "The nodes cannot be read from here, so this is what the controller last recorded: "+problem.Scrub(err.Error()))
-		if checked {
-			report.recall(view)
-		}
+		report.recall(view.Cluster, proof.Enforced(view.Topology))
 		return ctx.Err()
 	}
 
-	var (
-		state  proof.State
-		stored map[string]string
-	)
-	if checked {
-		if state, stored, err = pullcheck.ReadState(ctx, r.Management, view.Cluster); err != nil {
-			return err
-		}
+	state, stored, err := pullcheck.ReadState(ctx, r.Management, view.Cluster)
+	if err != nil {
+		return err
 	}
 	survey := proof.NewSurvey(view, nodes, state.Key)
-	if live.Used(view.Topology) {
-		report.Delivery = &Delivery{Current: survey.Delivered, Total: survey.Deliverable}
-	}
-	if checked {
-		report.judge(survey, state, stored, time.Now())
-	}
+	report.judge(survey, state, stored, time.Now())
 	return nil
 }
 
@@ -166,6 +221,7 @@ func (report *Report) judge(survey *proof.Survey, state proof.State, stored map[
 	state.TrackUpgrade(survey, now)
 	decision := survey.Decide(state.Reached)
 	report.Held, report.Reason, report.Message, report.Nodes = !decision.Open, decision.Reason, decision.Message, &Counts{}
+	report.Verified = decision.Verified
 	for i := range survey.Rows {
 		report.add(view, &survey.Rows[i])
 	}
@@ -178,18 +234,22 @@ func (report *Report) judge(survey *proof.Survey, state proof.State, stored map[
 	// Only the controller knows what keeps it from probing.
 	c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition)
 	if c != nil && (c.Status == metav1.ConditionUnknown || c.Reason == v1alpha1.SecretConflictReason) {
-		report.recall(view)
+		report.recall(view.Cluster, proof.Enforced(view.Topology))
 	}
 }
 
 // recall takes the controller's word.
-func (report *Report) recall(view *proof.View) {
-	c := conditions.Get(view.Cluster, v1alpha1.RegistryPullVerifiedCondition)
-	if c == nil || c.ObservedGeneration != view.Cluster.Generation {
-		c = &metav1.Condition{Reason: v1alpha1.ProofPendingReason, Message: "Latchkey has not judged this generation of the Cluster yet."}
-	}
-	report.Held = c.Status != metav1.ConditionTrue && proof.Enforced(view.Topology)
+func (report *Report) recall(object *clusterv1.Cluster, enforced bool) {
+	c := cmp.Or(cluster.Condition(object, v1alpha1.RegistryPullVerifiedCondition),
+		&metav1.Condition{Reason: v1alpha1.ProofPendingReason, Message: "Latchkey has not judged this generation of the Cluster yet."})
+	report.Held, report.Verified = c.Status != metav1.ConditionTrue && enforced, c.Reason == v1alpha1.VerifiedReason
 	report.Reason, report.Message = c.Reason, pullcheck.WithoutWarnings(c.Message)
+}
+
+// upgrading goes by Cluster API's own marks, which need no right beyond the Cluster.
+func upgrading(object *clusterv1.Cluster) bool {
+	c := conditions.Get(object, clusterv1.ClusterTopologyReconciledCondition)
+	return cluster.Upgrading(object) || c != nil && c.Reason == clusterv1.ClusterTopologyReconciledClusterUpgradingReason
 }
 
 func (report *Report) add(view *proof.View, r *proof.Row) {

@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -43,7 +42,6 @@ var (
 // between any two. The scenarios in test/e2e run it against real ones.
 type bed struct {
 	*testing.T
-	clustercache.ClusterCache
 
 	env      *reconcile.Env
 	r        *reconciler
@@ -118,26 +116,14 @@ func (b *bed) observed(c client.WithWatch) client.Client {
 	})
 }
 
-func (b *bed) GetUncachedClient(context.Context, client.ObjectKey) (client.Client, error) {
+func (b *bed) Connect(context.Context, *reconcile.Pass, []reconcile.Watch) (*reconcile.Workload, error) {
 	if b.disconnected {
-		return nil, clustercache.ErrClusterNotConnected
+		return nil, reconcile.ErrConnecting
 	}
-	return b.observed(b.workload), nil
+	return reconcile.NewWorkload(b.observed(b.workload), b.workload, &rest.Config{}), nil
 }
 
-func (*bed) Watch(context.Context, client.ObjectKey, clustercache.Watcher) error { return nil }
-
-func (b *bed) GetClient(context.Context, client.ObjectKey) (client.Client, error) {
-	return b.workload, nil
-}
-
-func (*bed) GetRESTConfig(context.Context, client.ObjectKey) (*rest.Config, error) {
-	return &rest.Config{}, nil
-}
-
-func (*bed) GetHealthCheckingState(context.Context, client.ObjectKey) clustercache.HealthCheckingState {
-	return clustercache.HealthCheckingState{}
-}
+func (*bed) Release(*reconcile.Controller, client.ObjectKey) {}
 
 func (b *bed) pass() *reconcile.Pass {
 	return b.env.NewPass(&reconcile.Controller{Condition: condition}, b.cluster)

@@ -28,7 +28,6 @@ func Feature() reconcile.Feature {
 	return reconcile.Feature{
 		Feature:    derive.Feature{Variable: v1alpha1.CloudConfigVariable},
 		Conditions: []reconcile.Condition{condition},
-		Connects:   reconcile.Always,
 		Setup: func(env *reconcile.Env) error {
 			return env.Start(&reconcile.Controller{Name: name, Condition: condition, Reconcile: newReconciler(env).run, Slow: true})
 		},

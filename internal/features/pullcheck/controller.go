@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -24,8 +25,8 @@ import (
 const (
 	// lookAgain is the wait for what ends without an event, such as a connection's recovery.
 	lookAgain = 5 * time.Second
-	// callTimeout bounds a call to a workload cluster that nothing else would cut short.
-	callTimeout = 10 * time.Second
+	// cacheTimeout bounds the wait for a cache to show a write.
+	cacheTimeout = 10 * time.Second
 )
 
 type reconciler struct {
@@ -93,6 +94,8 @@ func (p *pass) check(ctx context.Context) (reconcile.Outcome, error) {
 	p.size.Store(int64(max(len(nodes), len(p.view.Machines))))
 	state.TrackUpgrade(survey, p.Now)
 	decision := survey.Decide(state.Reached)
+	var rehearsal []proof.Row
+	rehearsal, state.Rehearsed = survey.Rehearsal(state.Key)
 
 	// A gate that must close does so before anything slow, and one that may open does so last.
 	mayOpen, permit := decision.Open && state.Reached != nil && proof.Enforced(p.view.Topology), ""
@@ -102,7 +105,7 @@ func (p *pass) check(ctx context.Context) (reconcile.Outcome, error) {
 	if err := p.saveState(ctx, state, permit); err != nil {
 		return reconcile.Outcome{}, p.fail(ctx, err)
 	}
-	p.schedule(s, survey)
+	p.schedule(s, survey, rehearsal)
 	gauges.set(p.Key, p.measure(survey, decision.Open))
 	err = p.writeMachines(ctx, survey)
 	if mayOpen {
@@ -114,7 +117,7 @@ func (p *pass) check(ctx context.Context) (reconcile.Outcome, error) {
 // readNodes returns the session of the current connection, and the cached Nodes.
 func (p *pass) readNodes(ctx context.Context) (*session, []corev1.Node, error) {
 	nodes := &corev1.NodeList{}
-	workload, err := p.Workload(ctx, p.nodeWatch(p.Key))
+	workload, err := p.Workload(ctx, p.nodeWatch())
 	if err == nil {
 		err = workload.Cached.List(ctx, nodes, client.UnsafeDisableDeepCopy)
 	}
@@ -151,17 +154,22 @@ func (p *pass) trackScope(ctx context.Context) error {
 }
 
 // schedule hands the session the probes that are due, and comes back for the next.
-func (p *pass) schedule(s *session, survey *proof.Survey) {
+func (p *pass) schedule(s *session, survey *proof.Survey, rehearsal []proof.Row) {
 	var due []*probe
-	for i := range survey.Rows {
-		row := &survey.Rows[i]
-		at, ok := row.Due(p.options.timing)
+	// A node has one probe at a time, and one that is running is not displaced.
+	rows, taken := slices.Concat(survey.Rows, rehearsal), sets.New[*corev1.Node]()
+	for i := range rows {
+		row := &rows[i]
+		at, ok := row.Due(p.options.timing, p.Now)
+		running := s.runningOn(row.Node)
 		switch {
-		case !ok:
+		case !ok, taken.Has(row.Node):
 		case at.After(p.Now):
 			p.Requeue(max(at.Sub(p.Now), p.gatherFor(p.Key)))
-		case !p.view.Settling() || s.isRunning(row.Node.UID):
+		case running != nil && running.row.Rehearsal != row.Rehearsal:
+		case !p.view.Settling() || running != nil:
 			// While settling, a new probe would be made under a revision that is about to change.
+			taken.Insert(row.Node)
 			due = append(due, &probe{row: *row, view: p.view, key: p.state.Key})
 		}
 	}

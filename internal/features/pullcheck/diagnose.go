@@ -1,6 +1,7 @@
 package pullcheck
 
 import (
+	"bytes"
 	"context"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/internal/store"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -69,7 +71,9 @@ func (r *reconciler) bootedWithOlderBundle(ctx context.Context, p *probe) (bool,
 		if !part.AffectsPulls || part.LiveOnly || part.Live && delivered {
 			continue
 		}
-		if packed := derived.Data[part.Key(pool.Pool)]; len(packed) > 0 && proof.LacksBundle(bootstrap.Data["value"], packed) {
+		key := part.Key(pool.Pool)
+		served, _ := node.Unpack(key, derived.Data[key])
+		if booted := node.BundleIn(bootstrap.Data["value"], part.Name); booted != nil && len(served) > 0 && !bytes.Equal(booted, served) {
 			return true, nil
 		}
 	}

@@ -30,12 +30,12 @@ func Feature() reconcile.Feature {
 	o := &options{}
 	return reconcile.Feature{
 		Feature: derive.Feature{
-			Variable: v1alpha1.PullCheckVariable,
-			Check:    func(in derive.Input) error { return proof.Check(in.Cluster, in.Advisor()) },
-			Patch:    func(in derive.Input) error { return proof.Patch(in.Cluster) },
+			Variable:    v1alpha1.PullCheckVariable,
+			Check:       func(in derive.Input) error { return proof.Check(in.Cluster, in.Advisor()) },
+			HoldUpgrade: holdUpgrade,
+			Patch:       func(in derive.Input) error { return proof.Patch(in.Cluster) },
 		},
 		Conditions: []reconcile.Condition{condition},
-		Connects:   reconcile.Always,
 		AddFlags:   o.addFlags,
 		Setup:      func(env *reconcile.Env) error { return setup(env, *o) },
 	}
@@ -49,12 +49,10 @@ type options struct {
 func (o *options) addFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&o.probesPerCluster, "probes-per-cluster", 20, "Probe pods that may exist in one workload cluster at once.")
 	fs.DurationVar(&o.timing.Retry, "probe-retry", 10*time.Second, "Wait after a node's first failed probe. It doubles up to five minutes.")
-	fs.DurationVar(&o.timing.LoginCache, "kubelet-login-cache", 5*time.Minute,
-		"How long a kubelet caches its logins. After a live update a node is not probed for this long.")
 }
 
 func setup(env *reconcile.Env, o options) error {
-	if o.probesPerCluster < 1 || o.timing.Retry <= 0 || o.timing.LoginCache < 0 {
+	if o.timing.LoginCache = env.LoginCache; o.probesPerCluster < 1 || o.timing.Retry <= 0 || o.timing.LoginCache < 0 {
 		return errors.New("--probes-per-cluster and --probe-retry must be above zero, and --kubelet-login-cache must not be below")
 	}
 	r := &reconciler{env: env, options: o, clusters: map[client.ObjectKey]*memory{}}

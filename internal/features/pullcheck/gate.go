@@ -46,9 +46,10 @@ func ReadState(ctx context.Context, reader client.Reader, object *clusterv1.Clus
 	return state, secret.Annotations, nil
 }
 
-// WithoutWarnings returns the message of the Cluster's condition up to its first warning.
+// WithoutWarnings returns the message of the Cluster's condition without the warnings and notes on its further lines.
 func WithoutWarnings(message string) string {
 	message, _, _ = strings.Cut(message, warningMark)
+	message, _, _ = strings.Cut(message, "\n"+cluster.UncheckedMark)
 	return message
 }
 
@@ -97,4 +98,17 @@ func MayFinish(ctx context.Context, reader client.Reader, d derive.Deriver, obje
 	state, err := store.Proof.Metadata(ctx, reader, object)
 	_, permitted := view.Permitted(state.Annotations, now)
 	return permitted, err
+}
+
+// holdUpgrade holds until the rehearsal has passed. The mode Warn works without a controller.
+func holdUpgrade(ctx context.Context, reader client.Reader, d derive.Deriver, v *cluster.View) (string, error) {
+	view := ViewOf(d, v)
+	if !view.NeedsRehearsal() {
+		return "", nil
+	}
+	state, _, err := ReadState(ctx, reader, v.Cluster)
+	if err := cmp.Or(err, d.LoadRevisions(ctx, reader, v)); err != nil {
+		return "", err
+	}
+	return view.RehearsalHold(state), nil
 }

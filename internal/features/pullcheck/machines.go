@@ -96,7 +96,7 @@ func (p *pass) writeMachine(ctx context.Context, w proof.Readiness) error {
 	// The patches' answers go here, and not into the cache's Machine.
 	target := &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Namespace: w.Machine.Namespace, Name: w.Machine.Name}}
 	if w.Admitted != "" {
-		if err := p.Client.Patch(ctx, target, annotationPatch(w.Machine.UID, v1alpha1.AdmittedAnnotation, &w.Admitted)); err != nil {
+		if err := p.Client.Patch(ctx, target, annotationPatch(w.Machine.UID, map[string]*string{v1alpha1.AdmittedAnnotation: &w.Admitted})); err != nil {
 			return fmt.Errorf("annotating Machine %s: %w", w.Machine.Name, err)
 		}
 	}
@@ -142,10 +142,10 @@ func conditionPatch(m *clusterv1.Machine, condition metav1.Condition) (client.Pa
 	return client.RawPatch(types.ApplyPatchType, body), err
 }
 
-// annotationPatch sets an annotation, or removes it if the value is nil. The API server refuses it for
+// annotationPatch sets annotations, and removes those that are nil. The API server refuses it for
 // another object that has taken over the name.
-func annotationPatch(uid types.UID, name string, value *string) client.Patch {
+func annotationPatch(uid types.UID, annotations map[string]*string) client.Patch {
 	// Maps of strings always encode.
-	body, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": uid, "annotations": map[string]*string{name: value}}}) //nolint:errchkjson
+	body, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": uid, "annotations": annotations}}) //nolint:errchkjson
 	return client.RawPatch(types.MergePatchType, body)
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -100,7 +99,7 @@ func (s *session) run(ctx context.Context, p *probe) error {
 		ctrl.LoggerFrom(ctx).Info("A probe failed", "Node", node.Name, "image", failure.Image, "cause", failure.Failure, "detail", failure.Detail)
 	}
 	p.quiet = record.Quiet(s.r.options.timing)
-	return unlessStopped(ctx, s.record(ctx, node, record.Encode(p.key), record.Failure() == nil))
+	return unlessStopped(ctx, s.record(ctx, node, p.row.Annotation(), record.Encode(p.key), record.Failure() == nil && !p.row.Rehearsal))
 }
 
 func unlessStopped(ctx context.Context, err error) error {
@@ -151,10 +150,7 @@ func (s *session) await(ctx context.Context, p *probe, pod *corev1.Pod) []proof.
 
 // follow watches the pod from its creation on, until the context ends. If that fails, asking is enough.
 func (s *session) follow(ctx context.Context, pod *corev1.Pod) <-chan watch.Event {
-	// The copy shares the connection, and lacks its time-out.
-	config := rest.CopyConfig(s.workload.Config)
-	config.Timeout = 0
-	api, err := corev1client.NewForConfig(config)
+	api, err := corev1client.NewForConfig(s.workload.Config)
 	if err != nil {
 		return nil
 	}
@@ -180,17 +176,17 @@ func (s *session) ask(ctx context.Context, pod *corev1.Pod, events []corev1.Even
 }
 
 // record writes the proof, and in the same write takes the start-up taint off a node that passed.
-func (s *session) record(ctx context.Context, node *corev1.Node, record string, passed bool) error {
-	if err := s.editNode(ctx, node, &record, passed); err != nil {
+func (s *session) record(ctx context.Context, node *corev1.Node, annotation, record string, passed bool) error {
+	if err := s.editNode(ctx, node, map[string]*string{annotation: &record}, passed); err != nil {
 		return err
 	}
 	// Until the cache has the record, a survey would ask for this probe again. If it never does, that
 	// costs one more probe.
-	before := node.Annotations[v1alpha1.ProofAnnotation]
-	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 10*time.Millisecond, callTimeout, true, func(ctx context.Context) (bool, error) {
+	before := node.Annotations[annotation]
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 10*time.Millisecond, cacheTimeout, true, func(ctx context.Context) (bool, error) {
 		cached := &corev1.Node{}
 		err := s.workload.Cached.Get(ctx, client.ObjectKeyFromObject(node), cached)
-		return cached.UID != node.UID || cached.Annotations[v1alpha1.ProofAnnotation] != before || s.ctx.Err() != nil, err
+		return cached.UID != node.UID || cached.Annotations[annotation] != before || s.ctx.Err() != nil, err
 	})
 	return nil
 }

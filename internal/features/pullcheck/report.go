@@ -75,7 +75,13 @@ func (p *pass) warn(have *metav1.Condition) string {
 		text.WriteString(warningMark + "\"latchkey status\" lists more.")
 	}
 	p.warned = text.String()
-	return p.warned
+	if p.state != nil && p.state.Rehearsed != nil && p.state.Rehearsed.Message != "" {
+		text.WriteString(warningMark + p.state.Rehearsed.Message)
+	}
+	if unchecked := proof.Unchecked(p.view.Topology); len(unchecked) > 0 && strings.HasPrefix(unchecked[0], cluster.UncheckedMark) {
+		text.WriteString("\n" + strings.Join(unchecked, " "))
+	}
+	return text.String()
 }
 
 func (p *pass) announceSkip() {

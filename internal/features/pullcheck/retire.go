@@ -16,8 +16,8 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
-// retire removes what a check that is now off has left. The condition goes last, because it is what
-// keeps the connection to the workload cluster.
+// retire removes what a check that is now off has left. The condition goes last, because it is the
+// record that there is something to remove.
 func (p *pass) retire(ctx context.Context) (reconcile.Outcome, error) {
 	gauges.forget(p.Key)
 	if stored, err := store.Proof.Metadata(ctx, p.Client, p.Cluster); err != nil || stored.ResourceVersion == "" && p.Have() == nil {
@@ -51,7 +51,7 @@ func (p *pass) cleanWorkload(ctx context.Context) bool {
 	}
 	s.want(nil)
 	marked := slices.DeleteFunc(nodes, func(node corev1.Node) bool {
-		return !tainted(&node) && node.Annotations[v1alpha1.ProofAnnotation] == ""
+		return !tainted(&node) && node.Annotations[v1alpha1.ProofAnnotation]+node.Annotations[v1alpha1.RehearsalAnnotation] == ""
 	})
 	// A Machine that is still booting will join with the taint.
 	joining := p.state.Tainted && slices.ContainsFunc(p.view.Machines, func(m cluster.Machine) bool {
@@ -74,7 +74,7 @@ func (s *session) clean(nodes []corev1.Node) bool {
 	s.task(cleaning, func(ctx context.Context) error {
 		err := client.IgnoreNotFound(s.workload.Delete(ctx, serviceAccount()))
 		for i := range nodes {
-			err = errors.Join(err, s.editNode(ctx, &nodes[i], new(""), true))
+			err = errors.Join(err, s.editNode(ctx, &nodes[i], map[string]*string{v1alpha1.ProofAnnotation: nil, v1alpha1.RehearsalAnnotation: nil}, true))
 		}
 		if err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -76,10 +77,14 @@ func (s *session) lastError() error {
 	return cmp.Or(s.lastErrors[sweeping], s.lastErrors[probing])
 }
 
-func (s *session) isRunning(node types.UID) bool {
+// runningOn returns the probe in flight on a node, or nil. The node may be nil.
+func (s *session) runningOn(node *corev1.Node) *probe {
+	if node == nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.running[node] != nil
+	return s.running[node.UID]
 }
 
 // want replaces the probes that wait, and stops those in flight whose outcome would no longer count.

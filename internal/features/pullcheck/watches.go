@@ -1,7 +1,6 @@
 package pullcheck
 
 import (
-	"context"
 	"maps"
 	"slices"
 
@@ -9,10 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -27,26 +23,17 @@ func (r *reconciler) watches(b *builder.Builder) {
 }
 
 // nodeWatch is a connection's one watch. Each probe follows its own pod, so that a Cluster at rest needs no second.
-func (r *reconciler) nodeWatch(key client.ObjectKey) reconcile.Watch {
+func (r *reconciler) nodeWatch() reconcile.Watch {
 	return reconcile.Watch{
 		Kind:       &corev1.Node{},
 		Predicates: []predicate.Predicate{reconcile.Changed(nodeChanged)},
-		Handler:    r.gathering(func(context.Context, client.Object) []ctrl.Request { return []ctrl.Request{{NamespacedName: key}} }),
+		Wait:       r.gatherFor,
 	}
 }
 
 // gathering lets the events of a large Cluster gather, so that surveys take a fixed share of the time.
 func (r *reconciler) gathering(toClusters handler.MapFunc) handler.EventHandler {
-	add := func(ctx context.Context, o client.Object, q reconcile.Queue) {
-		for _, request := range toClusters(ctx, o) {
-			q.AddAfter(request, r.gatherFor(request.NamespacedName))
-		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, q reconcile.Queue) { add(ctx, e.Object, q) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q reconcile.Queue) { add(ctx, e.ObjectNew, q) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q reconcile.Queue) { add(ctx, e.Object, q) },
-	}
+	return reconcile.Gathering(toClusters, r.gatherFor)
 }
 
 func machineChanged(before, after *clusterv1.Machine) bool {
@@ -68,7 +55,7 @@ func machinePoolChanged(before, after *clusterv1.MachinePool) bool {
 
 // nodeChanged is false for a heartbeat.
 func nodeChanged(before, after *corev1.Node) bool {
-	annotations := []string{v1alpha1.ProofAnnotation, v1alpha1.NodeRevisionAnnotation, v1alpha1.NodeUpdatedAnnotation}
+	annotations := []string{v1alpha1.ProofAnnotation, v1alpha1.RehearsalAnnotation, v1alpha1.NodeRevisionAnnotation, v1alpha1.NodeUpdatedAnnotation}
 	a, b := &before.Status.NodeInfo, &after.Status.NodeInfo
 	return proof.Ready(before) != proof.Ready(after) || before.Spec.ProviderID != after.Spec.ProviderID ||
 		a.KubeletVersion != b.KubeletVersion || a.KernelVersion != b.KernelVersion || a.OperatingSystem != b.OperatingSystem ||

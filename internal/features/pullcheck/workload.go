@@ -2,7 +2,6 @@ package pullcheck
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 )
 
@@ -60,9 +58,7 @@ func serviceAccount() *corev1.ServiceAccount {
 
 // deletePod goes ahead even for a probe that was stopped. With no grace period the pod goes even if its node has.
 func (s *session) deletePod(ctx context.Context, pod *corev1.Pod) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-	defer cancel()
-	return client.IgnoreNotFound(s.workload.Delete(ctx, pod, client.GracePeriodSeconds(0)))
+	return client.IgnoreNotFound(s.workload.Delete(context.WithoutCancel(ctx), pod, client.GracePeriodSeconds(0)))
 }
 
 // sweep deletes the probe pods that no probe owns, such as those of a process that was killed.
@@ -110,43 +106,30 @@ func (s *session) untaint(nodes []*corev1.Node) {
 	})
 }
 
-var errNodeReplaced = errors.New("the name has passed to another Node")
-
-// editNode gives the Node that record, unless it is nil, and removes its start-up taint if asked to.
-// An empty record removes the annotation. A Node that has gone needs neither.
-func (s *session) editNode(ctx context.Context, node *corev1.Node, record *string, untaint bool) error {
+// editNode sets the Node's annotations, or removes those that are nil, and removes its start-up taint if
+// asked to. A Node that has gone needs neither.
+func (s *session) editNode(ctx context.Context, node *corev1.Node, annotations map[string]*string, untaint bool) error {
 	reader := s.workload.Cached
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		before := &corev1.Node{}
-		if err := reader.Get(ctx, client.ObjectKeyFromObject(node), before); err != nil {
+		if err := reader.Get(ctx, client.ObjectKeyFromObject(node), before); err != nil || before.UID != node.UID {
 			return err
 		}
 		reader = s.workload
-		if before.UID != node.UID {
-			return errNodeReplaced
-		}
-		value := record
-		if record != nil && *record == "" {
-			value = nil
-		}
-		after := before.DeepCopy()
-		switch {
+		switch after := before.DeepCopy(); {
 		case untaint && tainted(before):
 			// A patch replaces the whole list of taints, so this one needs the lock.
 			after.Spec.Taints = slices.DeleteFunc(after.Spec.Taints, proof.IsStartupTaint)
-			if value != nil {
-				metav1.SetMetaDataAnnotation(&after.ObjectMeta, v1alpha1.ProofAnnotation, *value)
-			} else if record != nil {
-				delete(after.Annotations, v1alpha1.ProofAnnotation)
+			for name, value := range annotations {
+				if delete(after.Annotations, name); value != nil {
+					metav1.SetMetaDataAnnotation(&after.ObjectMeta, name, *value)
+				}
 			}
 			return s.workload.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-		case record != nil:
-			return s.workload.Patch(ctx, after, annotationPatch(node.UID, v1alpha1.ProofAnnotation, value))
+		case len(annotations) > 0:
+			return s.workload.Patch(ctx, after, annotationPatch(node.UID, annotations))
 		}
 		return nil
 	})
-	if errors.Is(err, errNodeReplaced) {
-		return nil
-	}
 	return client.IgnoreNotFound(err)
 }

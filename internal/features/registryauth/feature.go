@@ -1,7 +1,8 @@
 // Package registryauth is the variable registryAuth: logins, mirrors and certificate authorities on nodes.
 //
-// Below it, package registry renders the settings as files, registrycheck tries them from the management
-// cluster, and live brings them to running nodes through the pods of package updater.
+// Below it, package registry renders the settings as files. Package revision decides which version of them
+// each consumer gets, and ledger stores that. Package registrycheck tries them from the management cluster,
+// and live brings them to running nodes through the pods of package updater.
 package registryauth
 
 import (
@@ -12,6 +13,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/live"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registrycheck"
@@ -23,21 +25,21 @@ import (
 
 // Feature declares the variable.
 func Feature() reconcile.Feature {
-	options := &registrycheck.Options{}
+	checker := registrycheck.New()
 	return reconcile.Feature{
 		Feature: derive.Feature{
 			Variable:     v1alpha1.RegistryAuthVariable,
 			Check:        check,
 			Part:         func(in derive.Input, p *topology.Pool) (node.Part, bool) { return registry.Part(p, in.Advisor()) },
 			CheckSources: checkSources,
+			HoldUpgrade:  holdUpgrade,
+			Warnings:     proof.Unchecked,
 			Files:        []string{"config.json", "config.toml", "registries.yaml"},
 		},
+		Serve:      (&server{checker: checker}).serve,
 		Conditions: []reconcile.Condition{live.Condition, registrycheck.Condition},
-		Connects:   live.Used,
-		AddFlags:   options.AddFlags,
-		Setup: func(env *reconcile.Env) error {
-			return errors.Join(live.Setup(env), registrycheck.Setup(env, *options))
-		},
+		AddFlags:   checker.AddFlags,
+		Setup:      func(env *reconcile.Env) error { return errors.Join(live.Setup(env), checker.Setup(env)) },
 	}
 }
 

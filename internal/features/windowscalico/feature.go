@@ -17,7 +17,6 @@ func Feature() reconcile.Feature {
 	return reconcile.Feature{
 		Feature:    derive.Feature{Variable: v1alpha1.WindowsCalicoVariable, ForWindows: true, Validate: Check},
 		Conditions: []reconcile.Condition{condition},
-		Connects:   reconcile.Always,
 		Setup: func(env *reconcile.Env) error {
 			return env.Start(&reconcile.Controller{Name: "windows-calico", Condition: condition, Reconcile: run, Slow: true})
 		},

@@ -59,7 +59,12 @@ type fleet struct {
 
 func newFleet(t *testing.T) *fleet {
 	t.Helper()
-	f := &fleet{site: newSite(t)}
+	return newFleetOn(t, newSite(t))
+}
+
+func newFleetOn(t *testing.T, s *site) *fleet {
+	t.Helper()
+	f := &fleet{site: s}
 	f.registry = f.addRegistry(t, privateHost, testregistry.Options{Auth: testregistry.Token}, "probe:1")
 	image, err := testregistry.ProgramImage("bin/chroot", chrootSource)
 	must(t, err)

@@ -37,19 +37,20 @@ type site struct {
 // newSite gives the Cluster a workload cluster of its own, as it needs if Latchkey is to act on its Nodes.
 func newSite(t *testing.T) *site {
 	t.Helper()
-	return newSiteWith(t, sandboxtest.NewCluster)
+	realnode.Require(t)
+	return newSiteOn(t, sandboxtest.Shared(t), sandboxtest.NewCluster)
 }
 
 // newSharedSite is the cheaper choice for a test that only needs an API server for its pods.
 func newSharedSite(t *testing.T) *site {
 	t.Helper()
-	return newSiteWith(t, sandboxtest.NewLightCluster)
+	realnode.Require(t)
+	return newSiteOn(t, sandboxtest.Shared(t), sandboxtest.NewLightCluster)
 }
 
-func newSiteWith(t *testing.T, newCluster func(testing.TB, *sandbox.Sandbox, string) *sandbox.Cluster) *site {
+func newSiteOn(t *testing.T, on *sandbox.Sandbox, newCluster func(testing.TB, *sandbox.Sandbox, string) *sandbox.Cluster) *site {
 	t.Helper()
-	realnode.Require(t)
-	s := &site{sandbox: sandboxtest.Shared(t), version: realnode.KubeletVersion(t), routes: map[string]string{}, taken: map[string]bool{}}
+	s := &site{sandbox: on, version: realnode.KubeletVersion(t), routes: map[string]string{}, taken: map[string]bool{}}
 	s.publicCA = s.sandbox.Registry.CA()
 	s.Cluster = newCluster(t, s.sandbox, "real")
 	// This is the Cluster's control plane endpoint, to which updaters report.

@@ -27,7 +27,7 @@ func Check(c *topology.Cluster, advisor platform.PullAdvisor) error {
 				return fmt.Errorf("%s: %w", p, err)
 			}
 		}
-		if advisor != nil && enforces(p) {
+		if advisor != nil && Enforces(p) {
 			if err := checkLogin(advisor, c, p); err != nil {
 				return err
 			}
@@ -43,11 +43,20 @@ func checkImages(v *v1alpha1.PullCheck) error {
 	if len(v.Images) == 0 {
 		return fmt.Errorf("%s lists no images. Name a private image that the nodes must be able to pull", v1alpha1.PullCheckVariable)
 	}
-	for i, image := range v.Images {
+	if v.BeforeUpgrade != nil {
+		if err := checkNames("beforeUpgrade.images", withVersion(v.BeforeUpgrade.Images, "v1.0.0")); err != nil {
+			return err
+		}
+	}
+	return checkNames("images", v.Images)
+}
+
+func checkNames(field string, images []v1alpha1.ProbeImage) error {
+	for i, image := range images {
 		// The value stays out of the message: what is wrong with it may be a login in front of the host.
 		if _, err := reference.ParseNormalizedNamed(strings.TrimSpace(image.Image)); err != nil {
-			return fmt.Errorf("%s.images[%d].image is not an image name. Write it as registry.example.com/path/name:tag, with a lower-case path and no scheme or login",
-				v1alpha1.PullCheckVariable, i)
+			return fmt.Errorf("%s.%s[%d].image is not an image name. Write it as registry.example.com/path/name:tag, with a lower-case path and no scheme or login",
+				v1alpha1.PullCheckVariable, field, i)
 		}
 	}
 	return nil

@@ -64,12 +64,12 @@ func (s *Survey) Decide(reached *Reached) Decision {
 		case !r.Counts:
 			late = true
 		default:
-			report(finding{enforces(r.Pool.Pool), r.Verdict == Failed, r.Reason(), func() string { return s.Explain(r) }})
+			report(finding{Enforces(r.Pool.Pool), r.Verdict == Failed, r.Reason(), func() string { return s.Explain(r) }})
 		}
 	}
 	for _, p := range s.Pools {
 		if missing[p] > 0 {
-			report(finding{enforces(p.Pool), false, v1alpha1.ProofPendingReason, func() string {
+			report(finding{Enforces(p.Pool), false, v1alpha1.ProofPendingReason, func() string {
 				return fmt.Sprintf("Waiting for %s, which has fewer nodes than replicas. If that lasts, see its conditions.", p)
 			}})
 		}
@@ -144,7 +144,7 @@ func (r *Row) Reason() string {
 func (v *View) Warnings() []string {
 	var warnings []string
 	for _, p := range v.Pools {
-		if p.Kind != topology.MachineDeployment || p.Deployment == nil || !enforces(p.Pool) || len(Images(p.Pool)) == 0 {
+		if p.Kind != topology.MachineDeployment || p.Deployment == nil || !Enforces(p.Pool) || len(Images(p.Pool)) == 0 {
 			continue
 		}
 		switch {

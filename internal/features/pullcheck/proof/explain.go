@@ -115,10 +115,13 @@ func (v *View) refusal(r *Row, result *Result, cause, fix string) Advice {
 	if grant := v.identityFix(r, result); grant != "" {
 		return Advice{Registry(result.Image) + " refused the node's identity", "Grant it access: " + grant}
 	}
-	if r.Pool.LiveRevision == "" {
-		return Advice{cause, fix + ", then replace the node."}
+	switch {
+	case r.Pool.LiveRevision != "":
+		return Advice{cause, fix + "."}
+	case r.Pool.Kind == topology.ControlPlane:
+		return Advice{cause, fix + ". " + cluster.RolloutAdvice(v.Cluster)}
 	}
-	return Advice{cause, fix + "."}
+	return Advice{cause, fix + ", then replace the node."}
 }
 
 func (v *View) identityFix(r *Row, result *Result) string {
@@ -143,22 +146,26 @@ func (v *View) pullSecrets(r *Row) string {
 	return "Secret " + v.Cluster.Namespace + "/" + names[0]
 }
 
-// older tells of a node whose bundle is not the derived Secret's, or is empty.
+// older tells of a node whose bundle is not the one that new machines get, or is empty.
 func (v *View) older(r *Row) string {
-	behind := r.Pool.LiveRevision != "" && r.Node.Annotations[v1alpha1.NodeRevisionAnnotation] != r.Pool.LiveRevision
-	if _, delivered := r.Node.Annotations[v1alpha1.NodeRevisionAnnotation]; behind && !delivered && r.Machine != nil {
+	live := r.Pool.LiveRevision != ""
+	behind := live && r.Node.Annotations[v1alpha1.NodeRevisionAnnotation] != r.Pool.LiveRevision
+	_, delivered := r.Node.Annotations[v1alpha1.NodeRevisionAnnotation]
+	if behind && !delivered && r.Machine != nil {
 		// The updater has not been there yet, so the node has what it booted with.
 		behind = !r.Pool.Variables.RegistryAuth.Delivery.AtBootstrap()
 	}
 	if !behind && (r.Record == nil || !r.Record.Older) {
 		return ""
 	}
-	text := fmt.Sprintf("The node holds an older bundle than Secret %s/%s.", v.Cluster.Namespace, node.SecretName(v.Cluster.Name))
-	if behind {
-		text += " See why live delivery has not reached it in the Cluster's condition " + v1alpha1.NodeCredentialsDeliveredCondition + "."
-	}
-	if r.Machine != nil && r.Pool.Kind != topology.External && (!behind || r.Pool.Variables.RegistryAuth.Delivery.AtBootstrap()) {
-		text += fmt.Sprintf(" To replace its Machine, run: kubectl -n %s delete machine %s", r.Machine.Namespace, r.Machine.Name)
+	text := fmt.Sprintf("The node holds an older bundle than Secret %s/%s, or one that has not passed its checks.", v.Cluster.Namespace, node.SecretName(v.Cluster.Name))
+	switch {
+	case behind, live && !delivered:
+		return text + " Live delivery mends that: see the Cluster's condition " + v1alpha1.NodeCredentialsDeliveredCondition + "."
+	case r.Pool.Kind == topology.ControlPlane:
+		return text + " " + cluster.RolloutAdvice(v.Cluster)
+	case r.Machine != nil && r.Pool.Kind != topology.External:
+		return text + fmt.Sprintf(" To replace its Machine, run: kubectl -n %s delete machine %s", r.Machine.Namespace, r.Machine.Name)
 	}
 	return text
 }

@@ -1,8 +1,6 @@
 package proof
 
 import (
-	"encoding/base64"
-	"net/url"
 	"strings"
 	"testing"
 
@@ -52,7 +50,7 @@ func TestAnOlderBundle(t *testing.T) {
 	}{
 		"is not claimed for a node that booted with the current one": {change: func(*fleet) {}},
 		"is named with the command that replaces the Machine":        {change: func(*fleet) {}, booted: true, older: true, replace: true},
-		"is named for a node that live delivery has not reached":     {change: func(f *fleet) { live(f, v1alpha1.DeliveryBoth, "old") }, older: true, replace: true},
+		"is named for a node that live delivery has not reached":     {change: func(f *fleet) { live(f, v1alpha1.DeliveryBoth, "old") }, older: true},
 		"comes without the command where a new Machine gets nothing": {change: func(f *fleet) { live(f, v1alpha1.DeliveryLive, "") }, older: true},
 		"is not claimed for a node that took the current one live":   {change: func(f *fleet) { live(f, v1alpha1.DeliveryBoth, "new") }},
 		"is not claimed for a new node that awaits the updater":      {change: func(f *fleet) { live(f, v1alpha1.DeliveryBoth, "") }},
@@ -84,37 +82,5 @@ func TestARefusedIdentityGetsThePlatformsCommand(t *testing.T) {
 		if got := f.Explain(f.row("win-1")); strings.HasSuffix(got, "grant --on registry.example.com") != want {
 			t.Errorf("for %s the message is %q", failure, got)
 		}
-	}
-}
-
-func TestBootstrapDataLacksABundle(t *testing.T) {
-	const bundle = "bundle registry\nlogin a+b\n"
-	packed := base64.StdEncoding.EncodeToString([]byte(bundle))
-	ignition := func(content string) string {
-		return `{"storage":{"files":[{"contents":{"source":"data:,x"}},{"contents":{"source":"data:,` + url.PathEscape(content) + `"}}]}}`
-	}
-	for name, tc := range map[string]struct {
-		data string
-		want bool
-	}{
-		"not if the cloud-config has it":   {"## template: jinja\n#cloud-config\ncontent: |\n  " + packed, false},
-		"if the cloud-config has another":  {"#cloud-config\ncontent: |\n  b3RoZXI=", true},
-		"not if the Ignition file has it":  {ignition(bundle + "\n"), false},
-		"if the Ignition file has another": {ignition("bundle registry\n"), true},
-		"not if the data cannot be read":   {"\x1f\x8b\x08", false},
-	} {
-		if got := LacksBundle([]byte(tc.data), []byte(packed)); got != tc.want {
-			t.Errorf("%s: got %t", name, got)
-		}
-	}
-}
-
-func TestTheNodesOnTheCurrentRevisionAreCounted(t *testing.T) {
-	f := verifiedFleet()
-	f.windows.LiveRevision, f.linux.LiveRevision, f.External.LiveRevision = "windows", "linux", "windows"
-	f.updateLive("win-1", "windows")
-	f.updateLive("linux-1", "windows")
-	if s := f.survey(); s.Delivered != 1 || s.Deliverable != 3 {
-		t.Errorf("%d of %d hold it", s.Delivered, s.Deliverable)
 	}
 }

@@ -93,7 +93,7 @@ func (v *View) admission(m cluster.Machine, inScope bool, state *State, row *Row
 		return v1alpha1.ServingBeforeCheckReason
 	case row != nil && row.Proven():
 		return v1alpha1.VerifiedReason
-	case m.Pool != nil && !enforces(m.Pool.Pool):
+	case m.Pool != nil && !Enforces(m.Pool.Pool):
 		return v1alpha1.WarnOnlyReason
 	case cluster.Skipping(v.Cluster):
 		return v1alpha1.SkippedReason

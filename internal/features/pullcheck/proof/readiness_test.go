@@ -153,7 +153,7 @@ func TestTheNextProbeIsDue(t *testing.T) {
 			f := newFleet()
 			f.grow(f.windows, "m")
 			tc.change(f)
-			due, ok := f.row("m").Due(testTiming)
+			due, ok := f.row("m").Due(testTiming, f.now)
 			if got := max(due.Sub(f.now), 0); ok != (tc.want != never) || ok && (got < tc.want || got > tc.want+tc.want/10) {
 				t.Errorf("it is due in %s (%t), want %s", got, ok, tc.want)
 			}
@@ -161,21 +161,23 @@ func TestTheNextProbeIsDue(t *testing.T) {
 	}
 }
 
-func TestSinceALiveUpdate(t *testing.T) {
-	for failure, want := range map[v1alpha1.PullFailure]Verdict{
-		"": Verified, v1alpha1.WrongLogin: Failed, v1alpha1.SandboxFailure: Failed,
-		v1alpha1.RateLimited: Pending, v1alpha1.TimedOut: Pending, v1alpha1.PodRefused: Pending,
-	} {
-		t.Run("a probe that gives "+string(failure)+" means "+string(want), func(t *testing.T) {
-			f := verifiedFleet()
-			end := f.begin("win-1")
-			f.updateLive("win-1", "r2")
-			if end(failure); SinceLiveUpdate(f.node("win-1")) != Pending {
-				t.Error("a probe from before the update counts")
-			}
-			if f.begin("win-1")(failure); SinceLiveUpdate(f.node("win-1")) != want {
-				t.Errorf("got %s", SinceLiveUpdate(f.node("win-1")))
-			}
-		})
+func TestOnlyAProbeFromAfterALiveUpdateSpeaksForIt(t *testing.T) {
+	f := verifiedFleet()
+	end := f.begin("win-1")
+	f.updateLive("win-1", "r2")
+	if end(""); SinceLiveUpdate(f.node("win-1")) != nil {
+		t.Error("a probe from before the update counts")
+	}
+	if f.begin("win-1")(""); SinceLiveUpdate(f.node("win-1")) == nil {
+		t.Error("a probe from after it does not")
+	}
+}
+
+func TestAnUpdateInTheFutureDelaysNoProbe(t *testing.T) {
+	f := newFleet()
+	f.grow(f.windows, "m")
+	metav1.SetMetaDataAnnotation(&f.node("m").ObjectMeta, v1alpha1.NodeUpdatedAnnotation, f.now.AddDate(1, 0, 0).Format(time.RFC3339))
+	if due, ok := f.row("m").Due(testTiming, f.now); !ok || due.After(f.now) {
+		t.Errorf("it is due at %s (%t)", due, ok)
 	}
 }

@@ -69,15 +69,19 @@ func sign(key []byte, body string) string {
 
 // ReadRecord returns the node's record, or nil if it has none that was signed with the key for this Node.
 func ReadRecord(node *corev1.Node, key []byte) *Record {
-	mac, body := splitRecord(node)
+	return readRecord(node, v1alpha1.ProofAnnotation, key)
+}
+
+func readRecord(node *corev1.Node, annotation string, key []byte) *Record {
+	mac, body := splitRecord(node, annotation)
 	if len(key) == 0 || !hmac.Equal([]byte(mac), []byte(sign(key, body))) {
 		return nil
 	}
 	return decodeRecord(node, body)
 }
 
-func splitRecord(node *corev1.Node) (mac, body string) {
-	value, ok := strings.CutPrefix(node.Annotations[v1alpha1.ProofAnnotation], recordFormat+" ")
+func splitRecord(node *corev1.Node, annotation string) (mac, body string) {
+	value, ok := strings.CutPrefix(node.Annotations[annotation], recordFormat+" ")
 	if !ok || len(value) > maxRecord {
 		return "", ""
 	}
@@ -133,23 +137,28 @@ func shortHash(text string) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// SinceLiveUpdate returns the verdict of a probe that cannot have used a login from before the node's
-// last live update: no probe starts while the kubelet may still cache one. A failure that says nothing
-// about the node's settings, such as a rate limit, is Pending.
+// SinceLiveUpdate returns the node's last probe if that cannot have used a login from before its last live
+// update, and otherwise nil. No probe starts while the kubelet may still cache one.
 //
 // It does not check the signature. The caller already takes the node's word for the revision that it holds.
-func SinceLiveUpdate(node *corev1.Node) Verdict {
-	_, body := splitRecord(node)
-	r := decodeRecord(node, body)
-	if r == nil || r.Live != LiveMark(node) {
-		return Pending
+func SinceLiveUpdate(node *corev1.Node) *Record {
+	_, body := splitRecord(node, v1alpha1.ProofAnnotation)
+	if r := decodeRecord(node, body); r != nil && r.Live == LiveMark(node) {
+		return r
 	}
-	switch failure := r.Failure(); {
-	case failure == nil:
-		return Verified
-	case !definite(failure.Failure), failure.Failure == v1alpha1.PodRefused, failure.Failure == v1alpha1.PodAltered:
-		return Pending
-	default:
-		return Failed
+	return nil
+}
+
+// maxSkew is how far the clock of the replica that marked a node may be ahead.
+const maxSkew = time.Minute
+
+// CacheExpiry returns when the node's kubelet has forgotten the logins from before its last live update.
+// A time in the future is not one that Latchkey wrote, and counts for nothing.
+func CacheExpiry(node *corev1.Node, cache time.Duration, now time.Time) time.Time {
+	updated, err := time.Parse(time.RFC3339, node.Annotations[v1alpha1.NodeUpdatedAnnotation])
+	if err != nil || updated.After(now.Add(maxSkew)) {
+		return time.Time{}
 	}
+	// The annotation drops fractions of a second.
+	return updated.Add(cache + time.Second)
 }

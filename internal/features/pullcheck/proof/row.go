@@ -28,6 +28,8 @@ const (
 // Row is one node in scope, or a Machine that will have one.
 type Row struct {
 	cluster.Member
+	// Rehearsal marks the row of a node that tries the images of an upgrade that has not begun.
+	Rehearsal bool
 
 	// Images, Subject and Request are what a probe that began now would record.
 	Images  []string
@@ -46,8 +48,14 @@ type Row struct {
 func (r *Row) Proven() bool { return r.Current && r.Record.Failure() == nil }
 
 // Timeout is how long the node's probe may take.
-func (r *Row) Timeout() time.Duration {
-	return seconds(r.Pool.Variables.PullCheck.TimeoutSeconds, defaultTimeout)
+func (r *Row) Timeout() time.Duration { return Timeout(r.Pool.Pool) }
+
+// Annotation is where the Node keeps the row's record.
+func (r *Row) Annotation() string {
+	if r.Rehearsal {
+		return v1alpha1.RehearsalAnnotation
+	}
+	return v1alpha1.ProofAnnotation
 }
 
 // Failure returns why the verdict is Failed, and otherwise nil.
@@ -84,7 +92,9 @@ func (r *Row) judge(v *View, key []byte) {
 	if r.Node == nil {
 		return
 	}
-	r.Images = imagesFor(asRunning(r.Pool.Pool, r.Node), r.Node)
+	if !r.Rehearsal {
+		r.Images = imagesFor(asRunning(r.Pool.Pool, r.Node), r.Node)
+	}
 	r.Request = shortHash(v.Cluster.Annotations[v1alpha1.RecheckAnnotation])
 	r.Subject = Subject{
 		Node:     r.Node.UID,
@@ -98,7 +108,7 @@ func (r *Row) judge(v *View, key []byte) {
 		r.Subject.Machine = r.Machine.Name
 	}
 
-	r.Record = ReadRecord(r.Node, key)
+	r.Record = readRecord(r.Node, r.Annotation(), key)
 	r.Current = r.Record != nil && r.Pool.Revision != "" && r.Record.Subject == r.Subject &&
 		(r.Request == "" || r.Request == r.Record.Request) &&
 		slices.EqualFunc(r.Record.Results, r.Images, func(result Result, image string) bool { return result.Image == image })
@@ -134,7 +144,7 @@ const (
 )
 
 // Due returns when the node's next probe may begin, or false if it cannot be probed.
-func (r *Row) Due(t Timing) (time.Time, bool) {
+func (r *Row) Due(t Timing, now time.Time) (time.Time, bool) {
 	if r.Node == nil || !Ready(r.Node) || len(r.Images) == 0 || r.Pool.Revision == "" {
 		return time.Time{}, false
 	}
@@ -145,10 +155,7 @@ func (r *Row) Due(t Timing) (time.Time, bool) {
 		}
 	}
 	// Within this wait a pass could come from the old login and so could a failure, so nothing is tried.
-	// The annotation drops fractions of a second.
-	if updated, err := time.Parse(time.RFC3339, r.Node.Annotations[v1alpha1.NodeUpdatedAnnotation]); err == nil {
-		notBefore(updated.Add(t.LoginCache + time.Second))
-	}
+	notBefore(CacheExpiry(r.Node, t.LoginCache, now))
 	if r.Unclaimed {
 		notBefore(r.Node.CreationTimestamp.Add(claimWait))
 	}
@@ -200,5 +207,5 @@ func (r *Row) Conclude(results []Result, now time.Time) *Record {
 // Outdated reports whether the Node has changed since the row was made in a way that would void its probe.
 func (r *Row) Outdated(node *corev1.Node) bool {
 	return node.UID != r.Node.UID || LiveMark(node) != r.Subject.Live ||
-		node.Annotations[v1alpha1.ProofAnnotation] != r.Node.Annotations[v1alpha1.ProofAnnotation]
+		node.Annotations[r.Annotation()] != r.Node.Annotations[r.Annotation()]
 }

@@ -10,9 +10,11 @@ import (
 
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -28,8 +30,11 @@ func Images(p *topology.Pool) []v1alpha1.ProbeImage {
 	if p == nil || p.Variables.PullCheck == nil {
 		return nil
 	}
-	var images []v1alpha1.ProbeImage
-	for _, image := range p.Variables.PullCheck.Images {
+	return forPool(p, p.Variables.PullCheck.Images)
+}
+
+func forPool(p *topology.Pool, all []v1alpha1.ProbeImage) (images []v1alpha1.ProbeImage) {
+	for _, image := range all {
 		if p.In(cmp.Or(image.Nodes, v1alpha1.WindowsNodes)) && (image.OSBuild == "" || p.OS == topology.Windows) {
 			image.Image = strings.TrimSpace(image.Image)
 			images = append(images, image)
@@ -54,9 +59,10 @@ func asRunning(p *topology.Pool, node *corev1.Node) *topology.Pool {
 	return &corrected
 }
 
-func imagesFor(p *topology.Pool, node *corev1.Node) []string {
-	var names []string
-	for _, image := range Images(p) {
+func imagesFor(p *topology.Pool, node *corev1.Node) []string { return forBuild(Images(p), node) }
+
+func forBuild(images []v1alpha1.ProbeImage, node *corev1.Node) (names []string) {
+	for _, image := range images {
 		if (image.OSBuild == "" || image.OSBuild == buildOf(node)) && !slices.Contains(names, image.Image) {
 			names = append(names, image.Image)
 		}
@@ -74,10 +80,11 @@ func mayBeInScope(p *topology.Pool) bool {
 
 // Enforced reports whether any node of the cluster could hold its upgrade.
 func Enforced(c *topology.Cluster) bool {
-	return enforces(c.ExternalWindows()) || slices.ContainsFunc(c.Pools, enforces)
+	return Enforces(c.ExternalWindows()) || slices.ContainsFunc(c.Pools, Enforces)
 }
 
-func enforces(p *topology.Pool) bool {
+// Enforces reports whether the pool has a pull check that holds.
+func Enforces(p *topology.Pool) bool {
 	return p.Variables.PullCheck != nil && p.Variables.PullCheck.Mode != v1alpha1.PullCheckWarn
 }
 
@@ -101,4 +108,40 @@ func Registry(image string) string {
 
 func seconds(value int32, fallback time.Duration) time.Duration {
 	return cmp.Or(time.Duration(value)*time.Second, fallback)
+}
+
+// Timeout is how long a probe of one of the pool's nodes may take.
+func Timeout(p *topology.Pool) time.Duration {
+	return seconds(ptr.Deref(p.Variables.PullCheck, v1alpha1.PullCheck{}).TimeoutSeconds, defaultTimeout)
+}
+
+// Unchecked names the pools that get registry logins and that no pull check covers, and says where a
+// readiness gate cannot be relied on.
+func Unchecked(c *topology.Cluster) (warnings []string) {
+	var names []string
+	gate := ""
+	for _, p := range c.Pools {
+		v := p.Variables.RegistryAuth
+		if p.OS == "" || v == nil || !p.In(v.Nodes) || !slices.ContainsFunc(v.PullSecrets, func(s v1alpha1.PullSecret) bool { return p.In(s.Nodes) }) {
+			continue
+		}
+		unchecked := len(Images(p)) == 0
+		if unchecked {
+			names = append(names, p.String())
+		}
+		switch {
+		case p.Kind != topology.ControlPlane:
+		case p.Provider == topology.RKE2 && unchecked:
+			gate = "The RKE2 control plane has no field for a readiness gate, so a failed probe would not stop its rollout."
+		case unchecked || c.ControlPlane.Mentions(v1alpha1.RegistryPullVerifiedCondition):
+			gate = "A readiness gate does not stop the rollout of a kubeadm control plane."
+		}
+	}
+	if len(names) > 0 {
+		warnings = append(warnings, cluster.UncheckedMark+"no pull check covers "+problem.List(names)+", whose nodes get registry logins. Give pullCheck an image with nodes: All.")
+	}
+	if gate != "" {
+		warnings = append(warnings, gate)
+	}
+	return warnings
 }

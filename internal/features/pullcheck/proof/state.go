@@ -25,6 +25,8 @@ type State struct {
 	// Skipped is the last version whose skip-checks annotation was announced.
 	Skipped string   `json:"skipped,omitempty"`
 	Reached *Reached `json:"reached,omitempty"`
+	// Rehearsed is set while an upgrade waits to begin.
+	Rehearsed *Rehearsed `json:"rehearsed,omitempty"`
 }
 
 // Reached is how a Cluster stood when every pool first had an upgrade's version.
@@ -97,7 +99,7 @@ func (s *State) TrackUpgrade(survey *Survey, now time.Time) {
 	if s.Reached != nil {
 		reached.At, reached.Members = s.Reached.At, s.Reached.Members
 	} else {
-		reached.Members = survey.members()
+		reached.Members = survey.identities()
 	}
 	// Pools and Machines that are out of scope are noted too: they may come into it during the hold.
 	for _, p := range survey.Pools {
@@ -111,7 +113,7 @@ func (s *State) TrackUpgrade(survey *Survey, now time.Time) {
 	s.Reached = reached
 }
 
-func (s *Survey) members() []string {
+func (s *Survey) identities() []string {
 	var members []string
 	for _, m := range s.Machines {
 		members = append(members, m.Name)

@@ -15,9 +15,9 @@ type Survey struct {
 	*View
 	// Rows are the nodes in scope, sorted by name.
 	Rows []Row
-	// Deliverable counts the nodes that live delivery serves, and Delivered those with the current revision.
-	Deliverable, Delivered int
 
+	// members are all the nodes that count, in scope or not.
+	members []cluster.Member
 	// exempt are the nodes that are known to be out of scope.
 	exempt []*corev1.Node
 }
@@ -27,6 +27,7 @@ func NewSurvey(v *View, nodes []corev1.Node, key []byte) *Survey {
 	s := &Survey{View: v}
 	for _, m := range v.Members(nodes) {
 		if scaledToZero := m.Pool.Kind != topology.External && m.Pool.Replicas == 0; !scaledToZero && !m.Leaving() {
+			s.members = append(s.members, m)
 			s.add(Row{Member: m})
 		}
 	}
@@ -38,12 +39,6 @@ func NewSurvey(v *View, nodes []corev1.Node, key []byte) *Survey {
 
 func (s *Survey) add(r Row) {
 	served := r.Node != nil && r.Served()
-	if served && r.Pool.LiveRevision != "" {
-		s.Deliverable++
-		if r.Node.Annotations[v1alpha1.NodeRevisionAnnotation] == r.Pool.LiveRevision {
-			s.Delivered++
-		}
-	}
 	switch {
 	case r.Node == nil:
 		if mayBeInScope(r.Pool.Pool) {
@@ -62,7 +57,7 @@ func (s *Survey) ToUntaint() []*corev1.Node {
 	skipping := cluster.Skipping(s.Cluster)
 	for i := range s.Rows {
 		r := &s.Rows[i]
-		if r.Node != nil && !r.Unclaimed && (r.Proven() || skipping || !enforces(r.Pool.Pool)) {
+		if r.Node != nil && !r.Unclaimed && (r.Proven() || skipping || !Enforces(r.Pool.Pool)) {
 			nodes = append(nodes, r.Node)
 		}
 	}

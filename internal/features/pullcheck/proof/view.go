@@ -42,7 +42,8 @@ func (v *View) credentialsProblem() string {
 		return "Waiting for the node credentials to catch up with the Cluster."
 	}
 	ready := meta.FindStatusCondition(v.Cluster.Status.Conditions, v1alpha1.NodeCredentialsReadyCondition)
-	if ready.Status != metav1.ConditionTrue {
+	// A revision that is held back leaves the ones that are served well known.
+	if ready.Status != metav1.ConditionTrue && !AboutARevision(ready.Reason) {
 		return "The current credentials are not known. " + ready.Message
 	}
 	return ""
@@ -85,4 +86,9 @@ func lists(p *cluster.Pool, node string) bool {
 		}
 	}
 	return false
+}
+
+// AboutARevision is true for the reasons of NodeCredentialsReady that hold the start of an upgrade, and not its end.
+func AboutARevision(reason string) bool {
+	return reason == v1alpha1.RevisionRejectedReason || reason == v1alpha1.RevisionFailingReason
 }

@@ -1,4 +1,6 @@
-// Package live brings changes to registry settings to running nodes, a canary first.
+// Package live follows registry settings to the nodes. For every kind of delivery it tells package revision
+// what the nodes hold and how they fare, and reports how far the sources have come. With live delivery it
+// also runs the updaters.
 package live
 
 import (
@@ -6,89 +8,167 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/cluster-api/controllers/noderefutil"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
 const (
-	// Proofs and Machines are not watched, because they change far more often than they matter here.
-	busyInterval = 10 * time.Second
+	// busyInterval is for the time limits of a canary, which no event tells of.
+	busyInterval = 5 * time.Second
 	restInterval = 10 * time.Minute
+	// gatherFor lets one pass serve the many events of a large pool.
+	gatherFor = time.Second
 )
 
-// Condition is true on a Cluster whose running nodes all hold the current settings.
+// Condition is true on a Cluster whose nodes all hold what its sources give.
 var Condition = reconcile.Condition{
 	Type:        v1alpha1.NodeCredentialsDeliveredCondition,
 	Unreachable: reconcile.Unknown(v1alpha1.DeliveryBlockedReason, ""),
 	Refused:     reconcile.Unknown(v1alpha1.DeliveryBlockedReason, ""),
 }
 
-// Used reports whether registry settings go to any running node.
-func Used(c *topology.Cluster) bool {
+// bootstrapOnly ends the condition once there are no updaters. Any other condition is the record that there may be some to remove.
+const bootstrapOnly = " Running nodes keep what they booted with."
+
+// used reports whether registry settings go to any running node.
+func used(c *topology.Cluster) bool {
 	live := func(v *v1alpha1.RegistryAuth) bool { return v != nil && v.Delivery.ToRunningNodes() }
 	return live(c.Variables.RegistryAuth) || slices.ContainsFunc(c.Pools, func(p *topology.Pool) bool { return live(p.Variables.RegistryAuth) })
 }
 
+// needsNodes is true with live delivery, and for a MachinePool, of whose nodes the management cluster may know nothing.
+func needsNodes(c *topology.Cluster) bool {
+	return used(c) || slices.ContainsFunc(c.Pools, func(p *topology.Pool) bool { return p.Kind == topology.MachinePool && p.Variables.RegistryAuth != nil })
+}
+
+// Serves reports whether the pool gets updaters. One that GeneratePatches refuses is left alone here too.
+func Serves(p *cluster.Pool) bool {
+	v := p.Variables.RegistryAuth
+	return v != nil && v.Delivery.ToRunningNodes() && p.In(v.Nodes) && p.Provider != "" && p.ManagedBy == ""
+}
+
+type reconciler struct {
+	// memories holds a *memory for each Cluster.
+	memories sync.Map
+}
+
+// memory is what is kept about one Cluster between passes. Only that Cluster's pass touches it.
+type memory struct {
+	// watched is the connection through which the last pass saw the nodes.
+	watched *rest.Config
+	// booted holds the digest of each Machine's bundle, under the salt that this digest of nothing stands for.
+	booted map[types.UID]string
+	salt   string
+}
+
 // Setup adds the controller to the manager.
 func Setup(env *reconcile.Env) error {
-	return env.Start(&reconcile.Controller{Name: "live", Condition: Condition, Reconcile: run, Slow: true})
+	r := &reconciler{}
+	return env.Start(&reconcile.Controller{
+		Name: "live", Condition: Condition, Reconcile: r.run, Slow: true,
+		Forget:  func(key client.ObjectKey) { r.memories.Delete(key) },
+		Follows: []string{v1alpha1.NodeCredentialsReadyCondition},
+		Watches: func(b *builder.Builder) {
+			b.Watches(&clusterv1.Machine{}, reconcile.Gathering(reconcile.ToCluster, gather), builder.WithPredicates(reconcile.Changed(machineChanged)))
+		},
+	})
 }
 
-func run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
+func (r *reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
 	declared, err := cluster.Declared(ctx, p.Client, p.Cluster, v1alpha1.RegistryAuthVariable)
-	wanted := declared != nil && Used(declared)
+	deployed, wanted := p.Have() != nil && !strings.HasSuffix(p.Have().Message, bootstrapOnly), declared != nil && used(declared)
+	remembered, _ := r.memories.LoadOrStore(p.Key, &memory{})
+	d := &delivery{Pass: p, memory: remembered.(*memory)}
 	switch {
-	case p.Have() == nil && !wanted:
+	case err != nil && p.Have() == nil:
 		return reconcile.Outcome{}, reconcile.Quiet(err)
+	case err != nil && deployed:
+		return reconcile.Outcome{}, err
 	case err != nil:
-		return reconcile.Outcome{}, err
-	case p.Have() == nil:
-		// The condition is the record that there is something to remove, so it comes before anything is deployed.
+		return idle(p, reconcile.Outcome{}, err)
+	case wanted && !deployed:
+		// The record comes before anything is deployed.
 		return reconcile.Unknown(v1alpha1.DeliveringReason, "Deploying the updaters."), nil
-	}
-	d := &delivery{Pass: p}
-	if d.workload, err = p.Workload(ctx, watches()...); err != nil {
-		return reconcile.Outcome{}, err
-	}
-	if !wanted {
-		if err := d.remove(ctx); err != nil {
-			return reconcile.Outcome{}, err
+	case wanted:
+		return d.run(ctx, true)
+	case deployed:
+		if waiting, err := d.remove(ctx); err != nil || waiting != "" {
+			return reconcile.Unknown(v1alpha1.DeliveringReason, cmp.Or(waiting, "Removing the updaters.")), err
 		}
+	}
+	if declared == nil {
+		r.memories.Delete(p.Key)
 		return reconcile.Absent, nil
 	}
-	if d.view, err = cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms.Inspect); err != nil {
-		return reconcile.Outcome{}, err
-	}
-	outcome, err := d.deliver(ctx)
-	if p.Requeue(restInterval); outcome.Reason == v1alpha1.DeliveringReason || d.joining {
-		p.Requeue(busyInterval)
-	}
-	return outcome, cmp.Or(err, d.view.Problem())
+	outcome, err := d.run(ctx, needsNodes(declared) || d.checked(ctx))
+	return idle(p, outcome, err)
 }
 
-func watches() []reconcile.Watch {
-	ours := predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetNamespace() == updater.Namespace })
-	return []reconcile.Watch{
-		{Kind: &corev1.Node{}, Predicates: []predicate.Predicate{reconcile.Changed(nodeChanged)}},
-		{Kind: &corev1.Pod{}, Predicates: []predicate.Predicate{ours}},
-		{Kind: &corev1.ConfigMap{}, Predicates: []predicate.Predicate{ours}},
-		{Kind: &appsv1.DaemonSet{}, Predicates: []predicate.Predicate{ours, predicate.GenerationChangedPredicate{}}},
+func (d *delivery) checked(ctx context.Context) bool {
+	declared, _ := cluster.Declared(ctx, d.Client, d.Cluster, v1alpha1.PullCheckVariable)
+	return declared != nil
+}
+
+// idle marks the outcome of a Cluster without updaters, also after an error.
+func idle(p *reconcile.Pass, outcome reconcile.Outcome, err error) (reconcile.Outcome, error) {
+	if err != nil {
+		var retry bool
+		if outcome, retry = Condition.OutcomeOf(err, p.Cluster); !retry {
+			p.Requeue(2 * busyInterval)
+			err = nil
+		}
 	}
+	if outcome.Status != "" {
+		outcome.Message += bootstrapOnly
+	}
+	return outcome, reconcile.Quiet(err)
+}
+
+func gather(client.ObjectKey) time.Duration { return gatherFor }
+
+// watches leaves out the updaters' objects for a Cluster that has none, which saves three informers.
+func watches(updaters bool) []reconcile.Watch {
+	all := []reconcile.Watch{{Kind: &corev1.Node{}, Predicates: []predicate.Predicate{reconcile.Changed(nodeChanged)}, Wait: gather}}
+	if !updaters {
+		return all
+	}
+	ours := predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetNamespace() == updater.Namespace })
+	return append(all,
+		reconcile.Watch{Kind: &corev1.Pod{}, Predicates: []predicate.Predicate{ours}},
+		reconcile.Watch{Kind: &corev1.ConfigMap{}, Predicates: []predicate.Predicate{ours}},
+		reconcile.Watch{Kind: &appsv1.DaemonSet{}, Predicates: []predicate.Predicate{ours, predicate.GenerationChangedPredicate{}}},
+	)
 }
 
 func nodeChanged(before, after *corev1.Node) bool {
-	return !maps.Equal(before.Labels, after.Labels) || len(before.Spec.Taints) != len(after.Spec.Taints) ||
-		before.Annotations[v1alpha1.NodeRevisionAnnotation] != after.Annotations[v1alpha1.NodeRevisionAnnotation] ||
-		noderefutil.IsNodeReady(before) != noderefutil.IsNodeReady(after)
+	return !maps.Equal(before.Labels, after.Labels) || len(before.Spec.Taints) != len(after.Spec.Taints) || proof.Ready(before) != proof.Ready(after) ||
+		slices.ContainsFunc([]string{v1alpha1.NodeRevisionAnnotation, v1alpha1.ProofAnnotation}, func(name string) bool {
+			return before.Annotations[name] != after.Annotations[name]
+		})
+}
+
+func machineChanged(before, after *clusterv1.Machine) bool {
+	return before.Generation != after.Generation || before.Status.NodeRef != after.Status.NodeRef || unhealthy(before) != unhealthy(after)
+}
+
+func unhealthy(m *clusterv1.Machine) bool {
+	return m != nil && conditions.IsFalse(m, clusterv1.MachineHealthCheckSucceededCondition)
 }

@@ -1,7 +1,10 @@
 package live
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,12 +15,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 )
 
-// stableAnnotation on a pool's Secret names the revision in it that new nodes get while another is on trial.
-const stableAnnotation = v1alpha1.Prefix + "stable"
+// The annotations of a pool's Secret.
+const (
+	// stableAnnotation names the revision in it that has passed its canary.
+	stableAnnotation = v1alpha1.Prefix + "stable"
+	// attemptAnnotation follows the retry annotation.
+	attemptAnnotation = v1alpha1.Prefix + "attempt"
+)
 
 func (d *delivery) deployShared(ctx context.Context) error {
 	for _, object := range updater.Shared() {
@@ -32,9 +43,7 @@ func (d *delivery) deployShared(ctx context.Context) error {
 	return nil
 }
 
-func (d *delivery) deployPools(ctx context.Context, pools []*pool, state *rollout, derived *corev1.Secret) error {
-	server := updater.Server{URL: d.workload.Config.Host, CA: d.workload.Config.CAData}
-
+func (d *delivery) deployPools(ctx context.Context) error {
 	var daemonSets appsv1.DaemonSetList
 	if err := d.workload.Cached.List(ctx, &daemonSets, client.InNamespace(updater.Namespace)); err != nil {
 		return err
@@ -43,63 +52,79 @@ func (d *delivery) deployPools(ctx context.Context, pools []*pool, state *rollou
 	for i := range daemonSets.Items {
 		deployed[daemonSets.Items[i].Name] = &daemonSets.Items[i]
 	}
-	for _, p := range pools {
-		current := deployed[p.name]
-		delete(deployed, p.name)
-		if p.target == "" || current == nil && len(p.members) == 0 {
+	for _, p := range d.livePools() {
+		current := deployed[updater.Name(p.Pool)]
+		if current == nil && !slices.ContainsFunc(d.members, func(m *member) bool { return m.Pool == p && m.Node != nil }) {
 			continue
 		}
-		if err := d.deploySecret(ctx, p, state.Trials[p.trialKey()].Phase == passed, derived, server); err != nil {
+		if err := d.deploySecret(ctx, p); err != nil {
 			return err
 		}
 		if err := d.deployDaemonSet(ctx, p, current); err != nil {
 			return err
 		}
 	}
-	// A pool whose templates cannot be read only looks as if it had gone.
-	if d.view.Problem() != nil {
-		return nil
+
+	for _, p := range d.view.AllPools() {
+		// A pool whose templates cannot be read only looks as if it had gone.
+		if p.Problem != nil {
+			clear(deployed)
+		} else if Serves(p) {
+			delete(deployed, updater.Name(p.Pool))
+		}
 	}
-	// The DaemonSet goes last, since it is how a left-over Secret is found.
 	for name, daemonSet := range deployed {
-		if err := d.delete(ctx, &corev1.Secret{ObjectMeta: updater.Meta(name)}, daemonSet); err != nil {
+		waiting, err := d.putBack(ctx, name)
+		if err == nil && len(waiting) == 0 {
+			// The DaemonSet goes last, since it is how a left-over Secret is found.
+			err = d.delete(ctx, &corev1.Secret{ObjectMeta: updater.Meta(name)}, daemonSet)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// deploySecret also sets the pool's stable revision.
-func (d *delivery) deploySecret(ctx context.Context, p *pool, targetPassed bool, derived *corev1.Secret, server updater.Server) error {
-	key := p.key()
-	content, err := node.Unpack(key, derived.Data[key])
+func (d *delivery) deploySecret(ctx context.Context, p *cluster.Pool) error {
+	record, newLogins := d.ledger.Pools[p.ID()], false
+	content, _ := d.ledger.Render(cmp.Or(record.Running, record.Served), p.Pool)
+	stable, err := node.ParseBundle(content)
 	if err != nil {
 		return err
 	}
-	bundle, err := node.ParseBundle(content)
-	if err != nil {
-		return err
-	}
-	secret := &corev1.Secret{ObjectMeta: updater.Meta(p.name), Type: corev1.SecretTypeDockerConfigJson}
+	secret := &corev1.Secret{ObjectMeta: updater.Meta(updater.Name(p.Pool)), Type: corev1.SecretTypeDockerConfigJson}
 	_, err = controllerutil.CreateOrUpdate(ctx, d.workload, secret, func() error {
-		data := updater.SecretData(p.OS, server, bundle)
-		data[updater.BundleKey(p.target)] = content
-		stable := secret.Annotations[stableAnnotation]
-		switch kept, ok := secret.Data[updater.BundleKey(stable)]; {
-		case targetPassed || stable == p.target:
-			p.stable = p.target
-		case ok:
-			p.stable, data[updater.BundleKey(stable)] = stable, kept
+		data := updater.SecretData(p.OS, updater.Server{URL: d.workload.Config.Host, CA: d.workload.Config.CAData}, stable)
+		retried := cmp.Or(secret.Annotations[attemptAnnotation], d.ledger.Attempt) != d.ledger.Attempt
+		for _, id := range []revision.ID{record.Next, record.Running} {
+			bundle, name := d.ledger.Render(id, p.Pool)
+			// Running nodes get a new release's rendering only with the next change or retry.
+			if kept := secret.Data[updater.BundleKey(name)]; !retried && d.ledger.Named(p.ID(), d.ledger.Digest(kept)) == id {
+				bundle = kept
+			}
+			if id != "" {
+				data[updater.BundleKey(name)] = bundle
+			}
+			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, stableAnnotation, name)
 		}
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, attemptAnnotation, d.ledger.Attempt)
+		newLogins = secret.Data != nil && !bytes.Equal(secret.Data[corev1.DockerConfigJsonKey], data[corev1.DockerConfigJsonKey])
 		secret.Data = data
-		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, stableAnnotation, p.stable)
 		return nil
 	})
+	if err != nil || !newLogins {
+		return err
+	}
+	// A pod that could not be pulled would wait out the kubelet's back-off, and go on showing the old refusal.
+	for _, pod := range d.pendingPods(p) {
+		err = cmp.Or(err, d.delete(ctx, pod))
+	}
 	return err
 }
 
-func (d *delivery) deployDaemonSet(ctx context.Context, p *pool, current *appsv1.DaemonSet) error {
-	wanted := updater.DaemonSet(p.Pool.Pool)
+func (d *delivery) deployDaemonSet(ctx context.Context, p *cluster.Pool, current *appsv1.DaemonSet) error {
+	wanted := updater.DaemonSet(p.Pool)
 	if current == nil {
 		return d.workload.Create(ctx, wanted)
 	}
@@ -112,7 +137,27 @@ func (d *delivery) deployDaemonSet(ctx context.Context, p *pool, current *appsv1
 }
 
 // remove takes out all that was deployed. The nodes keep their logins, since their pods still need them.
-func (d *delivery) remove(ctx context.Context) error {
+// While a canary is being put back it removes nothing, and says so.
+func (d *delivery) remove(ctx context.Context) (waiting string, err error) {
+	if d.workload, err = d.Workload(ctx, watches(true)...); err != nil {
+		return "", err
+	}
+	// Once the namespace is being deleted, it refuses the ConfigMap of reports. No updater runs by then.
+	if err := d.readUpdaters(ctx); err != nil && slices.ContainsFunc(d.pods, func(pod corev1.Pod) bool { return d.onTrial(&pod) }) {
+		return "", err
+	}
+	switch canaries, err := d.putBack(ctx, ""); {
+	case err != nil:
+		return "", err
+	case len(canaries) > 0:
+		return fmt.Sprintf("Live delivery is off. Putting back the canary %s before the updaters are removed. If that lasts, delete its updater's pod.", problem.List(canaries)), nil
+	}
+	err = d.removeAll(ctx)
+	d.workload, d.pods = nil, nil
+	return "", err
+}
+
+func (d *delivery) removeAll(ctx context.Context) error {
 	for _, kind := range []client.Object{&appsv1.DaemonSet{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
 		if err := d.workload.DeleteAllOf(ctx, kind, client.InNamespace(updater.Namespace), client.MatchingLabels(updater.Labels())); err != nil {
 			return err

@@ -1,53 +1,40 @@
 package live
 
 import (
+	"context"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/noderefutil"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
-	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 )
 
-// pool is a pool whose running nodes get its registry settings.
-type pool struct {
-	*cluster.Pool
-	// name is that of its DaemonSet and its Secret.
-	name string
-	// target is the revision in the derived Secret. It is empty until that has been derived.
-	target string
-	// stable is the last revision that passed its trial, if any did.
-	stable  string
-	members []*member
-}
-
-// member is a node of a pool.
+// member is a node that gets registry settings, or a Machine that will have one.
 type member struct {
-	pool *pool
-	node *corev1.Node
+	cluster.Member
 	// pod is the node's updater, or nil while none is running.
 	pod    *corev1.Pod
 	report updater.Report
+	// facts are what the state machine is told about it.
+	facts revision.Node
 }
 
-// key is where the derived Secret keeps the pool's bundle.
-func (p *pool) key() string {
-	part, _ := registry.Part(p.Pool.Pool, nil)
-	return part.Key(p.Pool.Pool)
+// revision is the name of what live delivery has installed there, or "".
+func (m *member) revision() string {
+	if m.Node == nil {
+		return ""
+	}
+	return m.Node.Annotations[v1alpha1.NodeRevisionAnnotation]
 }
 
-func (p *pool) mayRestart() bool {
-	settings := p.Variables.RegistryAuth.Live
-	return settings != nil && settings.RestartContainerd
-}
-
-func (m *member) revision() string { return m.node.Annotations[v1alpha1.NodeRevisionAnnotation] }
-
-func (m *member) ready() bool { return m.pod != nil && noderefutil.IsNodeReady(m.node) }
+func (m *member) ready() bool { return m.pod != nil && proof.Ready(m.Node) }
 
 func (m *member) assignment() updater.Assignment {
 	if m.pod == nil {
@@ -68,45 +55,86 @@ func (m *member) succeeded() bool {
 	return m.result() == updater.Done || m.result() == updater.RestartPending
 }
 
-// livePools lists the pools in scope. Those that GeneratePatches refuses are left alone here too.
-func livePools(view *cluster.View) []*pool {
-	var pools []*pool
-	for _, p := range view.AllPools() {
-		v := p.Variables.RegistryAuth
-		if v != nil && v.Delivery.ToRunningNodes() && p.In(v.Nodes) && p.Provider != "" && p.ManagedBy == "" {
-			pools = append(pools, &pool{Pool: p, name: updater.Name(p.Pool)})
-		}
-	}
-	return pools
-}
-
-// enlist gives the pools their members, sorted by name, and returns the nodes that live delivery does not serve.
-func enlist(v *cluster.View, pools []*pool, nodes []corev1.Node, pods []corev1.Pod, reports map[string]string) (others []*corev1.Node) {
-	running := map[string]*corev1.Pod{}
-	for i := range pods {
-		if pod := &pods[i]; pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp.IsZero() {
-			running[pod.Spec.NodeSelector[updater.PoolLabel]+"/"+pod.Spec.NodeName] = pod
-		}
-	}
-	for _, found := range v.Members(nodes) {
-		at := slices.IndexFunc(pools, func(p *pool) bool { return p.Pool == found.Pool })
-		switch {
-		case found.Node == nil || found.Pool.Problem != nil:
-		case at < 0 || !found.Served() || found.Pool == v.External && awaitsMachine(found.Node):
-			others = append(others, found.Node)
-		default:
-			m := &member{pool: pools[at], node: found.Node, pod: running[pools[at].name+"/"+found.Node.Name]}
-			if m.pod != nil {
-				m.report = updater.ParseReport(reports[string(m.pod.UID)])
-			}
-			m.pool.members = append(m.pool.members, m)
-		}
-	}
-	return others
-}
-
 // awaitsMachine is true for a node that Cluster API started and has not matched yet. It must not get the
 // Cluster's own logins meanwhile, since its pool may have others.
 func awaitsMachine(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == clusterv1.NodeUninitializedTaint.Key })
+}
+
+// survey finds the members. With updaters, it also brings each Node's marks up to date with its updater's report.
+func (d *delivery) survey(ctx context.Context, updaters bool) (err error) {
+	var nodes corev1.NodeList
+	if d.workload != nil {
+		if err := d.workload.Cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+			return err
+		}
+	}
+	if updaters {
+		if err := d.readUpdaters(ctx); err != nil {
+			return err
+		}
+	}
+	others := d.enlist(nodes.Items)
+	if !updaters {
+		return nil
+	}
+	for _, m := range d.members {
+		if m.Node != nil && Serves(m.Pool) {
+			if m.Node, err = d.patchNode(ctx, m.Node, func(marks *metav1.ObjectMeta) { m.mark(marks, d.Now) }); err != nil {
+				return err
+			}
+		}
+	}
+	// After "clusterctl move" no Machine has its node for a moment, and nothing is to be removed for that.
+	if slices.ContainsFunc(d.view.Machines, func(m cluster.Machine) bool { return !m.Status.NodeRef.IsDefined() }) {
+		return nil
+	}
+	// The label is what keeps the updater of a canary that is still being put back.
+	return d.unmark(ctx, slices.DeleteFunc(others, func(node *corev1.Node) bool {
+		return slices.ContainsFunc(d.pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name && d.onTrial(&pod) })
+	}))
+}
+
+func (d *delivery) readUpdaters(ctx context.Context) (err error) {
+	var pods corev1.PodList
+	if err := d.workload.Cached.List(ctx, &pods, client.InNamespace(updater.Namespace)); err != nil {
+		return err
+	}
+	d.pods = pods.Items
+	d.reports, err = d.readReports(ctx, d.pods)
+	return err
+}
+
+func running(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp.IsZero()
+}
+
+// enlist sets the members, and returns the nodes that live delivery does not serve.
+func (d *delivery) enlist(nodes []corev1.Node) (others []*corev1.Node) {
+	pods := map[string]*corev1.Pod{}
+	for i := range d.pods {
+		if pod := &d.pods[i]; running(pod) {
+			pods[pod.Spec.NodeSelector[updater.PoolLabel]+"/"+pod.Spec.NodeName] = pod
+		}
+	}
+	for _, found := range d.view.Members(nodes) {
+		p, v := found.Pool, found.Pool.Variables.RegistryAuth
+		covered := v != nil && (p.In(v.Nodes) || p.Problem != nil && d.ledger.Pools[p.ID()] != nil) &&
+			(p != d.view.External || found.Served() && !awaitsMachine(found.Node))
+		if found.Node != nil && p.Problem == nil && p.OS != "" && (!covered || !Serves(p)) {
+			others = append(others, found.Node)
+		}
+		if !covered {
+			continue
+		}
+		m := &member{Member: found}
+		if found.Node != nil && Serves(p) {
+			m.pod = pods[updater.Name(p.Pool)+"/"+found.Node.Name]
+		}
+		if m.pod != nil {
+			m.report = updater.ParseReport(d.reports[string(m.pod.UID)])
+		}
+		d.members = append(d.members, m)
+	}
+	return others
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -33,7 +34,11 @@ func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
 			if err != nil {
 				return nil, err
 			}
-			b := k.bundle(p)
+			b := k.Bundle(p)
+			b.Notes = k.notes(p)
+			if err := checkLiveSize(p, b); err != nil {
+				return nil, err
+			}
 			if advisor != nil {
 				b.Notes = append(b.Notes, advisor.MirrorNotes(p, k.diverted())...)
 			}
@@ -42,8 +47,9 @@ func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
 	}, true
 }
 
-func (k *Keyring) bundle(p *topology.Pool) *node.Bundle {
-	b := &node.Bundle{Name: PartName, Previews: map[string]node.Preview{}, Notes: k.notes(p)}
+// Bundle renders the settings for a pool's nodes.
+func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
+	b := &node.Bundle{Name: PartName, Previews: map[string]node.Preview{}}
 	// RKE2 nodes get config.json too: it can hold paths and globs, and follows a rotation with no restart.
 	k.addKubelet(b, p)
 	if p.Provider == topology.RKE2 {
@@ -58,4 +64,23 @@ func (k *Keyring) bundle(p *topology.Pool) *node.Bundle {
 func CheckSources(ctx context.Context, v *v1alpha1.RegistryAuth, sources *source.Set) error {
 	_, err := load(ctx, v, func(v1alpha1.Nodes) bool { return true }, sources)
 	return err
+}
+
+// maxLiveBundle lets the updaters' Secret hold two bundles, their pull secret and the installer.
+const maxLiveBundle = 384 << 10
+
+func checkLiveSize(p *topology.Pool, b *node.Bundle) error {
+	if !p.Variables.RegistryAuth.Delivery.ToRunningNodes() {
+		return nil
+	}
+	if size := len(b.Encode()); size > maxLiveBundle {
+		return problem.New(v1alpha1.TooLargeReason,
+			"The registry settings of %s take %d bytes, and the limit with live delivery is %d. Give these nodes fewer logins or certificates.", p, size, maxLiveBundle)
+	}
+	return nil
+}
+
+// Shape is equal for the pools that get the same Bundle from the same settings.
+func Shape(p *topology.Pool) string {
+	return string(p.OS) + " " + string(p.Provider) + " " + kubeletRoot(p)
 }

@@ -173,7 +173,7 @@ func FuzzPullSecret(f *testing.F) {
 		}
 		k, p := &Keyring{entries: entries}, poolWith(t, "")
 		for _, p.Provider = range []topology.Provider{topology.Kubeadm, topology.RKE2} {
-			onNode, err := FromBundle(k.bundle(p))
+			onNode, err := FromBundle(k.Bundle(p))
 			must(t, err)
 			for _, e := range k.kubeletEntries() {
 				got, _ := firstCovering(onNode.kubelet, e.scope)

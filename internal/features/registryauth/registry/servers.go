@@ -1,18 +1,90 @@
 package registry
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
+
+	"k8s.io/utils/ptr"
 )
 
-// LoginServers returns each host that has a login of its own, sorted, for a check that the login works.
-// A login for a glob has no one host to ask.
-func (k *Keyring) LoginServers() []Endpoint {
-	table := k.containerdTable()
+// Servers returns each server with each login that nodes give it, and the mirrors that get none.
+// A login for a glob is there only for the hosts that the settings name.
+func (k *Keyring) Servers() []Endpoint {
 	var servers []Endpoint
+	add := func(host string, login *Login) {
+		server := origin(host)
+		// A mirror may have another scheme, or its API at another path.
+		if at := slices.IndexFunc(k.allEndpoints(), func(e endpoint) bool { return e.host == host }); at >= 0 {
+			server = k.allEndpoints()[at]
+		}
+		e := Endpoint{URL: server.apiRoot(), Host: apiHost(host), Login: login, CA: k.cas[host]}
+		if !slices.ContainsFunc(servers, func(other Endpoint) bool { return other.Host == e.Host && ptr.Equal(other.Login, login) }) {
+			servers = append(servers, e)
+		}
+	}
+	table := k.containerdTable()
 	for _, host := range slices.Sorted(maps.Keys(table)) {
-		login := table[host].login
-		servers = append(servers, Endpoint{URL: origin(host).apiRoot(), Host: apiHost(host), Login: &login, CA: k.cas[host]})
+		add(host, new(table[host].login))
+	}
+	for _, e := range k.kubeletEntries() {
+		if !e.scope.isGlob() {
+			add(e.scope.host, &e.login)
+		}
+	}
+	for _, e := range k.allEndpoints() {
+		if _, ok := table[e.host]; !ok {
+			add(e.host, nil)
+		}
 	}
 	return servers
+}
+
+// SandboxImage returns the image that containerd starts pods from, or "" for the node's own.
+func (k *Keyring) SandboxImage() string { return k.sandboxImage }
+
+// Ways returns the servers that a node asks for an image, in order, each with the login that it gives.
+// The kubelet has a part in the pull of a pod's image, and none in that of the sandbox image.
+func (k *Keyring) Ways(image string, forPod bool) []Endpoint {
+	s, ok := scopeOf(image)
+	if !ok {
+		return nil
+	}
+	ways := k.Endpoints(s.host)
+	if e, ok := firstCovering(k.kubeletEntries(), s); ok && forPod {
+		for i := range ways {
+			ways[i].Login = &e.login
+		}
+	}
+	return ways
+}
+
+// Question returns a digest of a request to the server with its login, for an image or for the login alone.
+// It is not salted, so it belongs in a Secret.
+func (e *Endpoint) Question(image string) string {
+	login := ptr.Deref(e.Login, Login{})
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{e.Host, login.Username, login.Password, login.IdentityToken, image}))
+	return hex.EncodeToString(sum[:8])
+}
+
+// Unloaded returns a Question for each login on the way of a pod's image that differs from the one in the
+// settings before, and that containerd reads only when it starts. Until then a pull says nothing about it.
+// Lost is true if one of them is now missing.
+func (k *Keyring) Unloaded(before *Keyring, image string) (questions []string, lost bool) {
+	s, _ := scopeOf(image)
+	if _, ok := firstCovering(k.kubeletEntries(), s); ok {
+		return nil, false
+	}
+	loaded := before.containerdTable()
+	for _, way := range k.Ways(image, true) {
+		switch old, had := loaded[canonicalHost(way.Host)]; {
+		case way.Login == nil && had:
+			questions, lost = append(questions, way.Question(image)), true
+		case way.Login != nil && *way.Login != old.login:
+			questions = append(questions, way.Question(""))
+		}
+	}
+	return questions, lost
 }

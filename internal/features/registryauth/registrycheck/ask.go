@@ -2,7 +2,6 @@ package registrycheck
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,8 +19,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
-	"golang.org/x/sync/singleflight"
-	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/netguard"
@@ -37,41 +35,10 @@ type answer struct {
 	// silence says why there is no answer.
 	silence                  string
 	refused, public, missing bool
+	// skipped says that the image was not asked for, because its login was refused.
+	skipped bool
 	// platforms is nil if the image could not be read.
 	platforms []v1.Platform
-}
-
-// asker asks each question once per interval, however many Clusters have it.
-type asker struct {
-	dialer   netguard.Dialer
-	interval time.Duration
-	answers  *cache.Expiring
-	flights  singleflight.Group
-}
-
-func newAsker(dialer netguard.Dialer, interval time.Duration) *asker {
-	return &asker{dialer: dialer, interval: interval, answers: cache.NewExpiring()}
-}
-
-func (a *asker) ask(ctx context.Context, q question) answer {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{q.url, q.login.Username, q.login.Password, q.login.IdentityToken, q.ca, q.image}))
-	key := string(sum[:])
-	result, _, _ := a.flights.Do(key, func() (any, error) {
-		if known, ok := a.answers.Get(key); ok {
-			return known, nil
-		}
-		asking, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		result, err := a.askRegistry(asking, q)
-		if err != nil {
-			result = answer{silence: describe(err)}
-		}
-		if ctx.Err() == nil {
-			a.answers.Set(key, result, a.interval)
-		}
-		return result, nil
-	})
-	return result.(answer)
 }
 
 func describe(err error) string {
@@ -95,7 +62,7 @@ func statusOf(err error) int {
 	return 0
 }
 
-func (a *asker) askRegistry(ctx context.Context, q question) (answer, error) {
+func askRegistry(ctx context.Context, dialer netguard.Dialer, q question) (answer, error) {
 	root, err := url.Parse(q.url)
 	if err != nil {
 		return answer{}, err
@@ -115,8 +82,11 @@ func (a *asker) askRegistry(ctx context.Context, q question) (answer, error) {
 		}
 		config.RootCAs.AppendCertsFromPEM([]byte(q.ca))
 	}
-	t := &endpointTransport{root: root, next: a.dialer.Transport(config)}
+	t := &endpointTransport{root: root, next: dialer.Transport(config)}
 	login := authn.FromConfig(authn.AuthConfig{Username: q.login.Username, Password: q.login.Password, IdentityToken: q.login.IdentityToken})
+	if q.login == (registry.Login{}) {
+		login = authn.Anonymous
+	}
 	if q.image == "" {
 		return tryLogin(ctx, host, login, t)
 	}
@@ -130,9 +100,6 @@ func (a *asker) askRegistry(ctx context.Context, q question) (answer, error) {
 		image = repository.Digest(named.(reference.Digested).Digest().String())
 	} else {
 		image = repository.Tag(named.(reference.Tagged).Tag())
-	}
-	if q.login == (registry.Login{}) {
-		login = nil
 	}
 	return tryImage(image, login, remote.WithContext(ctx), remote.WithTransport(t), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
 }
@@ -160,7 +127,14 @@ func tryLogin(ctx context.Context, host name.Registry, login authn.Authenticator
 	return answer{}, err
 }
 
-// tryImage is given no login for an image that nodes pull with a cloud identity.
+// unlessDefinite drops an error that is the registry's answer about an image.
+func unlessDefinite(err error) error {
+	if slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, statusOf(err)) {
+		return nil
+	}
+	return err
+}
+
 func tryImage(image name.Reference, login authn.Authenticator, options ...remote.Option) (answer, error) {
 	_, err := remote.Head(image, append(options, remote.WithAuth(authn.Anonymous))...)
 	switch {
@@ -168,8 +142,8 @@ func tryImage(image name.Reference, login authn.Authenticator, options ...remote
 		return answer{public: true}, nil
 	case statusOf(err) == 0:
 		return answer{}, err
-	case login == nil:
-		return answer{}, nil
+	case login == authn.Anonymous:
+		return answer{refused: statusOf(err) == http.StatusUnauthorized || statusOf(err) == http.StatusForbidden, missing: statusOf(err) == http.StatusNotFound}, unlessDefinite(err)
 	}
 
 	manifest, err := remote.Get(image, append(options, remote.WithAuth(login))...)

@@ -2,18 +2,17 @@ package registrycheck
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 
-	"github.com/distribution/reference"
+	"k8s.io/utils/ptr"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
-	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -26,10 +25,19 @@ type question struct {
 	image string
 }
 
-// check is a question, with the nodes that must be able to run its image.
+// check is one login, or one image on each of the ways that a node would take.
 type check struct {
-	question
+	// image is empty for a login.
+	image string
+	ways  []registry.Endpoint
+	// sandbox marks the sandbox image, which may be public. Identity says that nodes pull the image with a cloud identity.
+	sandbox, identity bool
+	// nodes must be able to run the image.
 	nodes []nodePlatform
+}
+
+func questionTo(way registry.Endpoint, image string) question {
+	return question{url: way.URL, login: ptr.Deref(way.Login, registry.Login{}), ca: string(way.CA), image: image}
 }
 
 // nodePlatform leaves empty what is not known before a node has joined.
@@ -39,48 +47,22 @@ func (p nodePlatform) String() string {
 	return strings.TrimSpace(strings.TrimSuffix(p.os+"/"+p.architecture, "/") + " " + p.build)
 }
 
-// plan lists each question once, in a fixed order.
-func plan(ctx context.Context, v *cluster.View, sources *source.Set) ([]check, error) {
+// plan lists what must work for a pool's nodes to pull with the settings. The advisor may be nil.
+func plan(v *cluster.View, p *cluster.Pool, k *registry.Keyring, advisor platform.PullAdvisor) []check {
 	var checks []check
-	add := func(q question, nodes ...nodePlatform) {
-		at := slices.IndexFunc(checks, func(c check) bool { return c.question == q })
-		if at < 0 {
-			at, checks = len(checks), append(checks, check{question: q})
-		}
-		checks[at].nodes = append(checks[at].nodes, nodes...)
+	for _, server := range k.Servers() {
+		checks = append(checks, check{ways: []registry.Endpoint{server}})
 	}
-	for _, p := range v.Pools {
-		keyring, err := registry.Logins(ctx, p.Variables.RegistryAuth, p.Pool, sources)
-		if err != nil {
-			return nil, err
-		}
-		for _, server := range keyring.LoginServers() {
-			add(question{url: server.URL, login: *server.Login, ca: string(server.CA)})
-		}
-		for _, image := range proof.Images(p.Pool) {
-			if q, ok := imageQuestion(keyring, image.Image); ok {
-				add(q, platformsOf(p, image, v.Machines)...)
-			}
+	if image := k.SandboxImage(); image != "" {
+		checks = append(checks, check{image: image, ways: k.Ways(image, false), sandbox: true})
+	}
+	for _, probe := range proof.Images(p.Pool) {
+		if ways := k.Ways(probe.Image, true); len(ways) > 0 {
+			identity := advisor != nil && advisor.RefusedPullFix(v.Topology, p.Pool, proof.Registry(probe.Image)) != ""
+			checks = append(checks, check{image: probe.Image, ways: ways, identity: identity, nodes: platformsOf(p, probe, v.Machines)})
 		}
 	}
-	return checks, nil
-}
-
-// imageQuestion asks the last server that a node would try, since a mirror before it may lack the image.
-func imageQuestion(keyring *registry.Keyring, image string) (question, bool) {
-	named, err := reference.ParseDockerRef(image)
-	if err != nil {
-		return question{}, false
-	}
-	servers := keyring.Endpoints(reference.Domain(named))
-	server := servers[len(servers)-1]
-	q := question{url: server.URL, ca: string(server.CA), image: named.String()}
-	if login, ok := keyring.Lookup(image); ok && !keyring.Mirrored(reference.Domain(named)) {
-		q.login = login
-	} else if server.Login != nil {
-		q.login = *server.Login
-	}
-	return q, true
+	return checks
 }
 
 func platformsOf(p *cluster.Pool, image v1alpha1.ProbeImage, machines []cluster.Machine) []nodePlatform {

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
@@ -23,6 +25,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/netguard"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -98,9 +101,32 @@ func planFor(t *testing.T, ca []byte, password, image, kernel string) []check {
 	machine, pool := &clusterv1.Machine{}, &cluster.Pool{Pool: c.Pools[0]}
 	machine.Status.NodeInfo = &corev1.NodeSystemInfo{Architecture: "amd64", KernelVersion: kernel}
 
-	checks, err := plan(t.Context(), &cluster.View{Pools: []*cluster.Pool{pool}, Machines: []cluster.Machine{{Machine: machine, Pool: pool}}}, source.NewSet(reader, "default"))
+	k, err := registry.Logins(t.Context(), c.Variables.RegistryAuth, pool.Pool, source.NewSet(reader, "default"))
 	must(t, err)
-	return checks
+	return plan(&cluster.View{Machines: []cluster.Machine{{Machine: machine, Pool: pool}}}, pool, k, nil)
+}
+
+func askerOn(dialer netguard.Dialer) (*asker, *clocktesting.FakeClock) {
+	clock := clocktesting.NewFakeClock(time.Now())
+	return newAsker(dialer, clock, time.Hour), clock
+}
+
+// await makes passes as a controller would. It returns false if no answer is on its way, and one is still missing.
+func await(a *asker, checks []check) (reconcile.Outcome, bool) {
+	for {
+		woken := make(chan struct{}, parallelQuestions)
+		r := &round{asker: a, wake: func() { woken <- struct{}{} }}
+		if rep, complete := r.run(checks); complete || r.inFlight == 0 {
+			return rep.outcome(), complete
+		}
+		<-woken
+	}
+}
+
+func outcomeOf(dialer netguard.Dialer, checks []check) reconcile.Outcome {
+	a, _ := askerOn(dialer)
+	outcome, _ := await(a, checks)
+	return outcome
 }
 
 func TestWarnings(t *testing.T) {
@@ -117,8 +143,8 @@ func TestWarnings(t *testing.T) {
 			{"an image may lack the nodes' build", "right", "probe/2019:1", "10.0.20348.1", v1alpha1.ProbeImagePlatformReason, "windows/amd64 10.0.20348"},
 		} {
 			t.Run(string(auth)+"/"+tc.name, func(t *testing.T) {
-				got := newAsker(n.dialer(false), time.Hour).run(t.Context(), planFor(t, r.CA().PEM(), tc.password, tc.image, tc.kernel))
-				if got.Reason != tc.reason || !strings.Contains(got.Message, tc.words) || strings.Contains(got.Message, "Not checked") || strings.Contains(got.Message, "marker") {
+				got := outcomeOf(n.dialer(false), planFor(t, r.CA().PEM(), tc.password, tc.image, tc.kernel))
+				if got.Reason != tc.reason || !strings.Contains(got.Message, tc.words) || strings.Contains(got.Message, cluster.UncheckedMark) || strings.Contains(got.Message, "marker") {
 					t.Errorf("got %s: %s\nwant %s with %q", got.Reason, got.Message, tc.reason, tc.words)
 				}
 			})
@@ -128,14 +154,15 @@ func TestWarnings(t *testing.T) {
 
 func TestClustersWithTheSameQuestionShareOneAnswer(t *testing.T) {
 	r, n := startRegistry(t, testregistry.Basic)
-	a, checks := newAsker(n.dialer(false), time.Hour), planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
-	a.run(t.Context(), checks)
+	a, _ := askerOn(n.dialer(false))
+	checks := planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
+	await(a, checks)
 	asked := len(n.dialled)
-	a.run(t.Context(), checks)
+	await(a, checks)
 	if asked == 0 || len(n.dialled) != asked {
 		t.Errorf("%d connections for the first Cluster and %d for the second", asked, len(n.dialled)-asked)
 	}
-	if got := a.run(t.Context(), planFor(t, r.CA().PEM(), "wrong", "probe/2022:1", "")); got.Reason != v1alpha1.LoginRefusedReason {
+	if got, _ := await(a, planFor(t, r.CA().PEM(), "wrong", "probe/2022:1", "")); got.Reason != v1alpha1.LoginRefusedReason {
 		t.Errorf("a new password got the old answer: %s", got.Reason)
 	}
 }
@@ -144,7 +171,7 @@ func TestARegistryThatCannotBeAskedRaisesNoWarning(t *testing.T) {
 	r, n := startRegistry(t, testregistry.Basic)
 	checks := planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
 	r.Close()
-	if got := newAsker(n.dialer(false), time.Hour).run(t.Context(), checks); got.Status != metav1.ConditionUnknown || !strings.Contains(got.Message, host) {
+	if got := outcomeOf(n.dialer(false), checks); got.Status != metav1.ConditionUnknown || !strings.Contains(got.Message, host) {
 		t.Errorf("got %s: %s", got.Status, got.Message)
 	}
 }
@@ -175,7 +202,7 @@ func TestLocalAddressesAreDialledOnlyIfAllowed(t *testing.T) {
 
 				for _, allowed := range []bool{false, true} {
 					n := &network{server: server.Listener.Addr().String(), names: map[string]string{host: public, inner: address}}
-					newAsker(n.dialer(allowed), time.Hour).ask(t.Context(), q)
+					_, _ = askRegistry(t.Context(), n.dialer(allowed), q)
 					if dialled := slices.Contains(n.dialled, net.JoinHostPort(address, "443")); dialled != allowed {
 						t.Errorf("allowed: %t, but dialled %v", allowed, n.dialled)
 					}
@@ -187,4 +214,46 @@ func TestLocalAddressesAreDialledOnlyIfAllowed(t *testing.T) {
 
 func pemOf(server *httptest.Server) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+}
+
+func TestAnOutageIsNotKeptAsTheAnswer(t *testing.T) {
+	r, n := startRegistry(t, testregistry.Basic)
+	a, clock := askerOn(n.dialer(false))
+	checks := planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
+	r.Close()
+	await(a, checks)
+	must(t, r.Reopen())
+	clock.Step(firstSilence)
+	if got, _ := await(a, checks); got.Status != metav1.ConditionTrue || got.Message != "" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAnAccountIsNotLockedByOneWrongPasswordOrByMany(t *testing.T) {
+	for _, auth := range []testregistry.Auth{testregistry.Basic, testregistry.Token} {
+		r, n := startRegistry(t, auth)
+		a, clock := askerOn(n.dialer(false))
+		with := func(password string) (reconcile.Outcome, bool) {
+			return await(a, planFor(t, r.CA().PEM(), password, "probe/2022:1", ""))
+		}
+		refusals := func() int {
+			return len(slices.DeleteFunc(r.Requests(), func(req testregistry.Request) bool { return req.User == "" || req.Status != http.StatusUnauthorized }))
+		}
+		for range 5 {
+			with("wrong")
+		}
+		if refusals() != 1 {
+			t.Errorf("%s: one wrong password was refused %d times", auth, refusals())
+		}
+		for i := range 10 {
+			with("wrong-" + strconv.Itoa(i))
+		}
+		if _, answered := with("right"); refusals() != refusalBurst || answered {
+			t.Errorf("%s: %d refusals, and the next login has an answer: %t", auth, refusals(), answered)
+		}
+		clock.Step(refusalInterval)
+		if got, _ := with("right"); got.Status != metav1.ConditionTrue {
+			t.Errorf("%s: after its wait the right password gets %+v", auth, got)
+		}
+	}
 }

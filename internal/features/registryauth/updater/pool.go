@@ -71,10 +71,10 @@ type Server struct {
 func BundleKey(revision string) string { return revision + bundleSuffix }
 
 // SecretData returns what a pool's Secret holds beside its bundles. The Secret is also the updater's
-// pull secret, with the newest logins, so that a revoked password on the node cannot lock the updater out.
-func SecretData(os topology.OS, server Server, newest *node.Bundle) map[string][]byte {
+// pull secret, with the stable logins, so that an older password on the node cannot lock the updater out.
+func SecretData(os topology.OS, server Server, stable *node.Bundle) map[string][]byte {
 	data := map[string][]byte{"server": []byte(server.URL), "ca.crt": server.CA, corev1.DockerConfigJsonKey: []byte(`{"auths":{}}`)}
-	for _, record := range newest.Records {
+	for _, record := range stable.Records {
 		if record.Kind == node.KubeletLoginsRecord && len(record.Fields) > 1 {
 			data[corev1.DockerConfigJsonKey] = []byte(record.Fields[1])
 		}

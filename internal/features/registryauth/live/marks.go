@@ -1,0 +1,90 @@
+package live
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
+)
+
+// mark sets the label that brings the updater, and the annotations that say what the node holds.
+func (m *member) mark(marks *metav1.ObjectMeta, now time.Time) {
+	metav1.SetMetaDataLabel(marks, updater.PoolLabel, updater.Name(m.Pool.Pool))
+	if !m.succeeded() {
+		return
+	}
+	name := m.assignment().Revision
+	if m.assignment().Mode == updater.Back {
+		name = ""
+	}
+	// A canary's proof from before containerd's restart says nothing about what that has loaded.
+	_, waited := marks.Annotations[v1alpha1.NodeRestartPendingAnnotation]
+	canary, pending := m.assignment().Mode == updater.Trial, m.result() == updater.RestartPending
+	if delete(marks.Annotations, v1alpha1.NodeRestartPendingAnnotation); canary && pending {
+		metav1.SetMetaDataAnnotation(marks, v1alpha1.NodeRestartPendingAnnotation, "true")
+	}
+	if restarted := canary && waited && !pending; name == m.revision() && !restarted {
+		return
+	}
+	metav1.SetMetaDataAnnotation(marks, v1alpha1.NodeRevisionAnnotation, name)
+	if name == "" {
+		delete(marks.Annotations, v1alpha1.NodeRevisionAnnotation)
+	}
+	if m.report.Changed {
+		metav1.SetMetaDataAnnotation(marks, v1alpha1.NodeUpdatedAnnotation, now.UTC().Format(time.RFC3339))
+	}
+}
+
+// unmark leaves the time of the last update, for the pull check must still wait out the kubelet's cache.
+func (d *delivery) unmark(ctx context.Context, nodes []*corev1.Node) error {
+	for _, node := range nodes {
+		if _, err := d.patchNode(ctx, node, func(marks *metav1.ObjectMeta) {
+			delete(marks.Annotations, v1alpha1.NodeRestartPendingAnnotation)
+			delete(marks.Labels, updater.PoolLabel)
+			delete(marks.Annotations, v1alpha1.NodeRevisionAnnotation)
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// patchNode leaves the given Node, which is the cache's own, as it is. The lock keeps a cache that is
+// behind from stamping one update twice.
+func (d *delivery) patchNode(ctx context.Context, node *corev1.Node, change func(*metav1.ObjectMeta)) (*corev1.Node, error) {
+	marks := metav1.ObjectMeta{Labels: maps.Clone(node.Labels), Annotations: maps.Clone(node.Annotations)}
+	change(&marks)
+	if maps.Equal(marks.Labels, node.Labels) && maps.Equal(marks.Annotations, node.Annotations) {
+		return node, nil
+	}
+	patched := node.DeepCopy()
+	patched.Labels, patched.Annotations = marks.Labels, marks.Annotations
+	if err := d.workload.Patch(ctx, patched, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	return patched, nil
+}
+
+// readReports also drops the reports of pods that have gone.
+func (d *delivery) readReports(ctx context.Context, pods []corev1.Pod) (map[string]string, error) {
+	exists := map[string]bool{}
+	for i := range pods {
+		exists[string(pods[i].UID)] = true
+	}
+	reports := &corev1.ConfigMap{ObjectMeta: updater.Meta(updater.ReportsConfigMap)}
+	if _, err := controllerutil.CreateOrPatch(ctx, d.workload, reports, func() error {
+		reports.Labels = updater.Labels()
+		maps.DeleteFunc(reports.Data, func(uid, _ string) bool { return !exists[uid] })
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return reports.Data, nil
+}
