@@ -20,6 +20,9 @@ items:
 - uid: infrastructure
   holderReference: {kind: Cluster, name: prod, fieldPath: spec.infrastructureRef}
   object: {kind: ExampleClusterTemplate}
+- uid: control-plane
+  holderReference: {kind: Cluster, name: prod, fieldPath: spec.controlPlaneRef}
+  object: {kind: ExampleManagedControlPlaneTemplate}
 - uid: bootstrap
   holderReference: {kind: MachineDeployment, name: prod-workers, fieldPath: spec.template.spec.bootstrap.configRef}
   variables: [{name: builtin, value: {machineDeployment: {topologyName: workers}}}]
@@ -40,8 +43,10 @@ items:
 		panic(err)
 	}
 	for _, p := range r.Pools {
-		fmt.Println(p, "runs", p.OS, "with", p.Provider)
-		p.Bootstrap.RunBeforeJoin("echo second")
+		if p.Kind == topology.MachineDeployment {
+			fmt.Println(p, "runs", p.OS, "with", p.Provider)
+			p.Bootstrap.RunBeforeJoin("echo second")
+		}
 	}
 
 	patches, err := r.Patches()
