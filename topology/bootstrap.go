@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
@@ -180,6 +181,27 @@ func (b *Bootstrap) KubeletArg(name string) (value string, ok bool) {
 		}
 	}
 	return value, ok
+}
+
+// ExtendKubeadmArg adds an element to one of the kubelet's flags whose value is a list with commas, unless
+// the list has it. It is for a kubeadm template, and a flag that KubeletArg has found.
+func (b *Bootstrap) ExtendKubeadmArg(name, element string) {
+	extend := func(path ...string) {
+		elements := strings.FieldsFunc(b.args.Get(path...).String(), func(r rune) bool { return r == ',' })
+		if !slices.Contains(elements, element) {
+			value := strings.Join(append(elements, element), ",")
+			b.Set(slices.Concat(b.dialect.kubeletArgs, path), value, value)
+		}
+	}
+	if b.dialect.argStyle == argMap {
+		extend(name)
+	}
+	// kubeadm sorts the flags, so any of several with one name may be the one that counts.
+	for i, arg := range b.args.Items() {
+		if arg.Get("name").String() == name {
+			extend(strconv.Itoa(i), "value")
+		}
+	}
 }
 
 // AddKubeletArg gives the kubelet of a joining node a flag that KubeletArg has shown to be absent.

@@ -101,8 +101,8 @@ func Patch(c *topology.Cluster) error {
 		}
 		if p.Provider == topology.RKE2 {
 			addRKE2Taint(p.Bootstrap)
-		} else if err := addKubeadmTaint(p); err != nil {
-			return err
+		} else {
+			addKubeadmTaint(p.Bootstrap)
 		}
 	}
 	return nil
@@ -115,24 +115,27 @@ func Taints(p *topology.Pool) bool {
 	return v != nil && v.StartupTaint && p.Kind != topology.ControlPlane && len(Images(p)) > 0
 }
 
-func addKubeadmTaint(p *topology.Pool) error {
-	if _, ok := p.Bootstrap.KubeletArg("register-with-taints"); ok {
-		return fmt.Errorf("%s: %s gives the kubelet register-with-taints, which would override the start-up taint. Move those taints to joinConfiguration.nodeRegistration.taints",
-			p, p.Bootstrap.Object)
+// startupTaintFlag is the taint as a command line spells it.
+const startupTaintFlag = v1alpha1.UnverifiedTaint + ":" + string(corev1.TaintEffectNoSchedule)
+
+func addKubeadmTaint(b *topology.Bootstrap) {
+	// Beside this flag, kubeadm ignores its list of taints.
+	const flag = "register-with-taints"
+	if _, ok := b.KubeletArg(flag); ok {
+		b.ExtendKubeadmArg(flag, startupTaintFlag)
+		return
 	}
 	path := []string{"joinConfiguration", "nodeRegistration", "taints"}
 	ours := func(taint topology.Value) bool { return taint.Get("key").String() == v1alpha1.UnverifiedTaint }
-	if !slices.ContainsFunc(p.Bootstrap.Get(path...).Items(), ours) {
-		p.Bootstrap.Append(path, &corev1.Taint{Key: v1alpha1.UnverifiedTaint, Effect: corev1.TaintEffectNoSchedule}, v1alpha1.UnverifiedTaint)
+	if !slices.ContainsFunc(b.Get(path...).Items(), ours) {
+		b.Append(path, &corev1.Taint{Key: v1alpha1.UnverifiedTaint, Effect: corev1.TaintEffectNoSchedule}, v1alpha1.UnverifiedTaint)
 	}
-	return nil
 }
 
 func addRKE2Taint(b *topology.Bootstrap) {
-	const taint = v1alpha1.UnverifiedTaint + ":" + string(corev1.TaintEffectNoSchedule)
 	path := []string{"agentConfig", "nodeTaints"}
 	ours := func(taint topology.Value) bool { return strings.HasPrefix(taint.String(), v1alpha1.UnverifiedTaint) }
 	if !slices.ContainsFunc(b.Get(path...).Items(), ours) {
-		b.Append(path, taint, taint)
+		b.Append(path, startupTaintFlag, startupTaintFlag)
 	}
 }

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 
@@ -99,8 +100,15 @@ func TestTheStartupTaint(t *testing.T) {
 	const (
 		on, kubeadm = "images: [{image: example.com/x, nodes: All}]\nstartupTaint: true", "KubeadmConfigTemplate"
 		ours        = `{"key":"latchkey.cluster.x-k8s.io/unverified","effect":"NoSchedule"}`
+		word        = "latchkey.cluster.x-k8s.io/unverified:NoSchedule"
 	)
-	for name, tc := range map[string]struct{ check, kind, spec, want, refusal string }{
+	flags := func(args string) string {
+		return `{"joinConfiguration":{"nodeRegistration":{"kubeletExtraArgs":` + args + `}}}`
+	}
+	for name, tc := range map[string]struct {
+		check, kind, spec, want, refusal string
+		v1beta1                          bool
+	}{
 		"is left out unless it is asked for": {check: "images: [{image: example.com/x}]", kind: kubeadm, spec: "{}"},
 		"joins kubeadm's other taints": {
 			check: on, kind: kubeadm, spec: "{joinConfiguration: {nodeRegistration: {taints: [{key: a}]}}}",
@@ -111,14 +119,21 @@ func TestTheStartupTaint(t *testing.T) {
 		"is spelled as RKE2 does": {
 			check: on, kind: "RKE2ConfigTemplate", spec: "{}", want: `{"agentConfig":{"nodeTaints":["latchkey.cluster.x-k8s.io/unverified:NoSchedule"]}}`,
 		},
-		"is refused where a flag would override it": {
-			check: on, kind: kubeadm, spec: "{joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: register-with-taints, value: a}]}}}",
-			refusal: "register-with-taints",
+		"joins a flag that would override the list": {
+			check: on, kind: kubeadm, spec: flags(`[{"name":"v","value":"2"},{"name":"register-with-taints","value":"os=windows:NoSchedule"},{"name":"register-with-taints","value":""}]`),
+			want: flags(`[{"name":"v","value":"2"},{"name":"register-with-taints","value":"os=windows:NoSchedule,` + word + `"},{"name":"register-with-taints","value":"` + word + `"}]`),
 		},
+		"joins that flag in v1beta1": {
+			check: on, kind: kubeadm, v1beta1: true, spec: flags(`{"register-with-taints":"a:NoExecute"}`), want: flags(`{"register-with-taints":"a:NoExecute,` + word + `"}`),
+		},
+		"is not added to that flag twice":              {check: on, kind: kubeadm, spec: flags(`[{"name":"register-with-taints","value":"` + word + `,a:NoExecute"}]`)},
 		"is refused for an unknown bootstrap provider": {check: on, kind: "TalosConfigTemplate", spec: "{}", refusal: "TalosConfigTemplate"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			template := bootstrapTemplate(t, tc.kind, tc.spec)
+			if tc.v1beta1 {
+				template = bytes.Replace(template, []byte("/v1beta2"), []byte("/v1beta1"), 1)
+			}
 			r := azureRequest(t, map[string]string{"pullCheck": tc.check}, template)
 			if err := Patch(r.Cluster); (err == nil) != (tc.refusal == "") || err != nil && !strings.Contains(err.Error(), tc.refusal) {
 				t.Fatalf("got %v, want %q", err, tc.refusal)
