@@ -27,7 +27,8 @@ var signs = []struct {
 	{v1alpha1.NoSuchImage, regexp.MustCompile(`code = notfound|: not found|404 not found|manifest unknown|name unknown`)},
 	{v1alpha1.RegistryUnreachable, regexp.MustCompile(
 		`dial tcp|proxyconnect|connection re(fused|set)|no route to host|network is unreachable|i/o timeout|tls handshake timeout|` +
-			`forcibly closed|http response to https client|: eof\b|\b50[0234] [a-z]`)},
+			`connectex:|wsarecv:|wsasend:|forcibly closed|actively refused|did not properly respond|an unreachable (network|host)|` +
+			`http response to https client|: eof\b|\b50[0234] [a-z]`)},
 	{v1alpha1.TimedOut, regexp.MustCompile(`deadline ?exceeded|context canceled`)},
 }
 
