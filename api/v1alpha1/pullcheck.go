@@ -147,6 +147,9 @@ const (
 	OtherPullFailure     PullFailure = "PullFailed"
 )
 
+// StartupTaintMissingReason is the reason of the Event for a Machine whose Node joined without the start-up taint.
+const StartupTaintMissingReason = "StartupTaintMissing"
+
 // RolloutUnprotectedReason is the reason of the Event for a MachineDeployment whose rollout a failed probe would not stop in time.
 const RolloutUnprotectedReason = "RolloutUnprotected"
 

@@ -56,15 +56,23 @@ func Unpack(key string, value []byte) ([]byte, error) {
 	if !strings.HasSuffix(key, compressed) {
 		return content, nil
 	}
-	r, err := gzip.NewReader(bytes.NewReader(content))
-	if err != nil {
+	if content, err = inflate(content); err != nil {
 		return nil, fmt.Errorf("key %s: %w", key, err)
 	}
-	if content, err = io.ReadAll(io.LimitReader(r, maxUnpacked+1)); err != nil {
-		return nil, fmt.Errorf("key %s: %w", key, err)
+	return content, nil
+}
+
+func inflate(packed []byte) ([]byte, error) {
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(io.LimitReader(r, maxUnpacked+1))
+	if err != nil {
+		return nil, err
 	}
 	if len(content) > maxUnpacked {
-		return nil, fmt.Errorf("key %s holds more than %d bytes", key, maxUnpacked)
+		return nil, fmt.Errorf("it holds more than %d bytes", maxUnpacked)
 	}
 	return content, nil
 }

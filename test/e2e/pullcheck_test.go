@@ -239,3 +239,13 @@ func TestTheStartupTaintStaysUntilTheNodeHasPulled(t *testing.T) {
 		t.Error("a node that has pulled is still tainted")
 	}
 }
+
+func TestANodeThatJoinsWithoutTheStartupTaintIsReported(t *testing.T) {
+	t.Parallel()
+	b := newGateBed(t, sandboxtest.Shared(t), "untainted")
+	check := b.check()
+	check.StartupTaint = true
+	b.Workload.OnBoot((*sandbox.Node).IgnoreTaints)
+	must(t, b.Create(t.Context(), sandbox.Spec{Pools: []sandbox.Pool{sandbox.Windows(1)}, Variables: b.variables(check)}))
+	b.waitEvent("StartupTaintMissing", "joined without the start-up taint")
+}

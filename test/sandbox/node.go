@@ -171,6 +171,9 @@ func (n *Node) SetLogin(host, user, password string) {
 	n.byHand[host] = login{Username: user, Password: password}
 }
 
+// IgnoreTaints makes a node that is booting register without its taints, as under a kubelet that ignores kubeadm's flags.
+func (n *Node) IgnoreTaints() { n.taints = nil }
+
 // LeaveAlone makes the simulator create no Node and run no pod for this machine. Call it from OnBoot.
 // A real kubelet can then join under its Name and ProviderID.
 func (n *Node) LeaveAlone() { n.leftAlone.Store(true) }

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/node"
@@ -54,16 +54,16 @@ func (r *reconciler) findMissingLogins(ctx context.Context, p *probe, results []
 // MachinePool share bootstrap data that is rewritten, so it says nothing about any one of them.
 func (r *reconciler) bootedWithOlderBundle(ctx context.Context, p *probe) (bool, error) {
 	machine, pool := p.row.Machine, p.row.Pool
-	if machine == nil || machine.Spec.Bootstrap.DataSecretName == nil || pool.Kind == topology.MachinePool || pool.Kind == topology.External {
+	if machine == nil || pool.Kind == topology.MachinePool || pool.Kind == topology.External {
 		return false, nil
 	}
 	derived, err := store.Nodes.Read(ctx, r.env.APIReader, p.view.Cluster)
 	if err != nil {
 		return false, err
 	}
-	bootstrap := &corev1.Secret{}
-	if err := r.env.APIReader.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: *machine.Spec.Bootstrap.DataSecretName}, bootstrap); err != nil {
-		return false, client.IgnoreNotFound(err)
+	bootstrap, err := cluster.ReadBootstrapData(ctx, r.env.APIReader, machine)
+	if err != nil {
+		return false, err
 	}
 
 	_, delivered := p.row.Node.Annotations[v1alpha1.NodeRevisionAnnotation]
@@ -73,9 +73,27 @@ func (r *reconciler) bootedWithOlderBundle(ctx context.Context, p *probe) (bool,
 		}
 		key := part.Key(pool.Pool)
 		served, _ := node.Unpack(key, derived.Data[key])
-		if booted := node.BundleIn(bootstrap.Data["value"], part.Name); booted != nil && len(served) > 0 && !bytes.Equal(booted, served) {
+		if booted := bootstrap.Bundle(part.Name); booted != nil && len(served) > 0 && !bytes.Equal(booted, served) {
 			return true, nil
 		}
 	}
 	return false, nil
+}
+
+// reportMissingTaint tells of a Node that its bootstrap data should have tainted, when it is first probed.
+func (r *reconciler) reportMissingTaint(ctx context.Context, p *probe, node *corev1.Node) {
+	pool := p.row.Pool.Pool
+	if _, probed := node.Annotations[v1alpha1.ProofAnnotation]; probed || tainted(node) || pool.Kind != topology.MachineDeployment ||
+		!proof.Taints(pool) || !proof.Enforces(pool) || cluster.Skipping(p.view.Cluster) {
+		return
+	}
+	// A Machine from before the variable was set has no reason to have it.
+	bootstrap, err := cluster.ReadBootstrapData(ctx, r.env.APIReader, p.row.Machine)
+	if err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Failed to read a Machine's bootstrap data")
+	} else if bootstrap.Mentions(v1alpha1.UnverifiedTaint) {
+		r.env.Event(p.row.Machine, corev1.EventTypeWarning, v1alpha1.StartupTaintMissingReason, v1alpha1.RegistryPullVerifiedCondition,
+			"Node "+node.Name+" joined without the start-up taint, so pods can run there before it has proof. Its kubelet ignores kubeadm's flags, "+
+				"as a native Windows service does. Give the pool registryAuth at bootstrap, or windowsRuntime, whose installer passes them on.")
+	}
 }

@@ -77,6 +77,8 @@ func (s *session) run(ctx context.Context, p *probe) error {
 		return nil //nolint:nilerr // The next survey knows better.
 	}
 
+	s.r.reportMissingTaint(ctx, p, node)
+
 	pod := proof.NewPod(p.pod, node, p.row.Images, p.row.Timeout())
 	var results []proof.Result
 	switch err := s.createPod(ctx, pod); {

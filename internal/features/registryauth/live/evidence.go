@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
@@ -18,7 +17,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
-	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -158,14 +156,14 @@ func (d *delivery) holds(ctx context.Context, m *member) (revision.ID, error) {
 // bootedWith returns the digest of the bundle in a Machine's bootstrap data, which never changes, or "".
 func (d *delivery) bootedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
 	digest, known := d.booted[machine.UID]
-	if known || machine.Spec.Bootstrap.DataSecretName == nil {
+	if known {
 		return digest, nil
 	}
-	data := &corev1.Secret{}
-	if err := d.APIReader.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: *machine.Spec.Bootstrap.DataSecretName}, data); err != nil {
-		return "", client.IgnoreNotFound(err)
+	data, err := cluster.ReadBootstrapData(ctx, d.APIReader, machine)
+	if data == nil {
+		return "", err
 	}
-	if bundle := node.BundleIn(data.Data["value"], registry.PartName); bundle != nil {
+	if bundle := data.Bundle(registry.PartName); bundle != nil {
 		digest = d.ledger.Digest(bundle)
 	}
 	d.booted[machine.UID] = digest
