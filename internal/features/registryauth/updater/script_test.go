@@ -3,14 +3,20 @@
 package updater
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,6 +33,7 @@ import (
 var standIns = map[topology.OS]string{
 	topology.Linux: `[ "$1" = --live ] || exit 9
 for bundle; do :; done
+echo >>"$LATCHKEY_ROOT/runs"
 case $(cat "$bundle") in
 *refuse*) printf 'latchkey: error: "C:\\x" \303\251\n'; exit 1 ;;
 *restart*) [ "$2" = --restart-containerd ] || pending=', restart pending' ;;
@@ -35,6 +42,7 @@ cp -f "$bundle" "$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
 echo "latchkey: done$pending"`,
 	topology.Windows: `param([switch]$Live, [switch]$RestartContainerd, $Bundle)
 if (!$Live) { exit 9 }
+[IO.File]::AppendAllText("$env:LATCHKEY_ROOT/runs", "x")
 $text = [IO.File]::ReadAllText($Bundle)
 if ($text -match 'refuse') { 'latchkey: error: "C:\x" ' + [char]0xe9; exit 1 }
 $null = [IO.Directory]::CreateDirectory("$env:LATCHKEY_ROOT/ProgramData/latchkey")
@@ -57,13 +65,16 @@ function Invoke-CimMethod($ClassName, $MethodName, $Arguments) {
 
 // pod is a running updater script, with a volume as the kubelet would project it.
 type pod struct {
-	t            *testing.T
-	volume, held string
-	reports      chan Report
+	t                  *testing.T
+	system             topology.OS
+	root, volume, held string
+	env                []string
+	reports            chan Report
+	stop               func()
 }
 
 // serveAs starts a loopback server whose certificate has that host, and returns its CAs.
-func serveAs(t *testing.T, host string, handler http.HandlerFunc) (*httptest.Server, []byte) {
+func serveAs(t *testing.T, address, host string, handler http.HandlerFunc) (*httptest.Server, []byte) {
 	t.Helper()
 	chain, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
 	if err != nil {
@@ -73,19 +84,24 @@ func serveAs(t *testing.T, host string, handler http.HandlerFunc) (*httptest.Ser
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewUnstartedServer(handler)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(address, "0"))
+	if err != nil {
+		programs.Unavailable(t, "this machine has no loopback address %s", address)
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}}
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server, chain
 }
 
-func startPod(t *testing.T, system topology.OS, certified string) *pod {
+// newPod makes the volume of a pod whose API server listens on that address, with a certificate for that host.
+func newPod(t *testing.T, system topology.OS, address, certified string) *pod {
 	t.Helper()
 	programs.Path(t, "curl")
-	root := t.TempDir()
-	p := &pod{t: t, volume: t.TempDir(), held: root + "/etc/latchkey/registry.bundle", reports: make(chan Report, 16)}
-	server, ca := serveAs(t, certified, p.receive)
+	p := &pod{t: t, system: system, root: t.TempDir(), volume: t.TempDir(), reports: make(chan Report, 16)}
+	p.held = p.root + "/etc/latchkey/registry.bundle"
+	server, ca := serveAs(t, address, certified, p.receive)
 	for name, content := range SecretData(system, Server{URL: server.URL, CA: ca}, &node.Bundle{}) {
 		if strings.HasPrefix(name, "install.") {
 			content = []byte(standIns[system])
@@ -95,10 +111,9 @@ func startPod(t *testing.T, system topology.OS, certified string) *pod {
 	p.write("uid", "pod-uid")
 	p.write("token", "the-token")
 
-	cmd := exec.CommandContext(t.Context(), "sh", p.volume+"/updater.sh")
 	if system == topology.Windows {
-		p.held = root + "/ProgramData/latchkey/registry.bundle"
-		onDisk := root + "/var/lib/kubelet/pods/pod-uid"
+		p.held = p.root + "/ProgramData/latchkey/registry.bundle"
+		onDisk := p.root + "/var/lib/kubelet/pods/pod-uid"
 		if err := os.MkdirAll(onDisk, 0o755); err != nil {
 			t.Fatal(err)
 		}
@@ -107,16 +122,54 @@ func startPod(t *testing.T, system topology.OS, certified string) *pod {
 				t.Errorf("the kubelet's copy of the Secret has the ACL %q", acl)
 			}
 		})
-		cmd = exec.CommandContext(t.Context(), programs.Path(t, "pwsh"), "-NoProfile", "-Command", windowsOnly+p.volume+"/updater.ps1")
 	}
-	cmd.Env = append(os.Environ(), "LATCHKEY_ROOT="+root, "USERPROFILE="+root, "HOME="+root, "KUBERNETES_SERVICE_HOST=",
-		"POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off", "COMPlus_EnableDiagnostics=0")
-	cmd.Stderr, cmd.WaitDelay = t.Output(), 5*time.Second
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = cmd.Wait() })
 	return p
+}
+
+// start runs a container in the pod.
+func (p *pod) start() *pod {
+	p.t.Helper()
+	ctx, cancel := context.WithCancel(p.t.Context())
+	cmd := exec.CommandContext(ctx, "sh", p.volume+"/updater.sh")
+	if p.system == topology.Windows {
+		cmd = exec.CommandContext(ctx, programs.Path(p.t, "pwsh"), "-NoProfile", "-Command", windowsOnly+p.volume+"/updater.ps1")
+	}
+	cmd.Env = slices.Concat(os.Environ(), []string{
+		"LATCHKEY_ROOT=" + p.root, "USERPROFILE=" + p.root, "HOME=" + p.root, "KUBERNETES_SERVICE_HOST=",
+		"POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off", "COMPlus_EnableDiagnostics=0",
+	}, p.env)
+	cmd.Stderr, cmd.WaitDelay = p.t.Output(), 5*time.Second
+	p.stop = sync.OnceFunc(func() { cancel(); _ = cmd.Wait() })
+	p.t.Cleanup(p.stop)
+	if err := cmd.Start(); err != nil {
+		p.t.Fatal(err)
+	}
+	return p
+}
+
+// want waits for the next report, which must have that result for that assignment.
+func (p *pod) want(assignment Assignment, result Result) Report {
+	p.t.Helper()
+	select {
+	case got := <-p.reports:
+		if got.Assignment != assignment || got.Result != result {
+			p.t.Fatalf("got %+v, want %s for %s", got, result, assignment)
+		}
+		return got
+	case <-time.After(3 * time.Minute):
+		p.t.Fatalf("no report for %s", assignment)
+		return Report{}
+	}
+}
+
+func forEachSystem(t *testing.T, test func(*testing.T, topology.OS)) {
+	t.Helper()
+	for _, system := range []topology.OS{topology.Linux, topology.Windows} {
+		t.Run(string(system), func(t *testing.T) {
+			t.Parallel()
+			test(t, system)
+		})
+	}
 }
 
 func (p *pod) receive(_ http.ResponseWriter, req *http.Request) {
@@ -157,42 +210,88 @@ func TestTheScriptsInstallWhatIsAssignedAndReport(t *testing.T) {
 		{"a restart is passed on when allowed", Assignment{"r2", Final, true, "1"}, "needs a restart", Done, true, "needs a restart", ""},
 		{"a failure arrives as plain text", Assignment{"r3", Trial, false, "1"}, "refuse", Failed, true, "needs a restart", "'C:/x' ?"},
 	}
-	for _, system := range []topology.OS{topology.Linux, topology.Windows} {
-		t.Run(string(system), func(t *testing.T) {
-			t.Parallel()
-			p := startPod(t, system, "127.0.0.1")
-			for _, step := range steps {
-				// The annotation can arrive before the Secret.
-				p.write("assignment", step.assignment.String())
-				p.write(BundleKey(step.assignment.Revision), step.bundle)
-				select {
-				case got := <-p.reports:
-					held, _ := os.ReadFile(p.held)
-					if got.Assignment != step.assignment || got.Result != step.result || got.Changed != step.changed ||
-						!strings.HasPrefix(got.Message, step.complain) || string(held) != step.holds {
-						t.Fatalf("%s: got %+v, and the node holds %q", step.name, got, held)
-					}
-				case <-time.After(3 * time.Minute):
-					t.Fatalf("%s: no report", step.name)
-				}
+	forEachSystem(t, func(t *testing.T, system topology.OS) {
+		p := newPod(t, system, "127.0.0.1", "127.0.0.1").start()
+		for _, step := range steps {
+			// The annotation can arrive before the Secret.
+			p.write("assignment", step.assignment.String())
+			p.write(BundleKey(step.assignment.Revision), step.bundle)
+			got := p.want(step.assignment, step.result)
+			if held, _ := os.ReadFile(p.held); got.Changed != step.changed || !strings.HasPrefix(got.Message, step.complain) || string(held) != step.holds {
+				t.Fatalf("%s: got %+v, and the node holds %q", step.name, got, held)
 			}
-		})
+		}
+	})
+}
+
+func TestAFailedRestartIsNotRepeatedByTheNextContainer(t *testing.T) {
+	t.Parallel()
+	forEachSystem(t, func(t *testing.T, system topology.OS) {
+		p := newPod(t, system, "127.0.0.1", "127.0.0.1")
+		p.write(BundleKey("r1"), "refuse")
+		for _, step := range []struct {
+			attempt string
+			runs    int
+		}{{"1", 1}, {"1", 1}, {"2", 2}} {
+			assignment := Assignment{"r1", Final, true, step.attempt}
+			p.write("assignment", assignment.String())
+			got := p.start().want(assignment, Failed)
+			p.stop()
+			if runs, _ := os.ReadFile(p.root + "/runs"); len(runs) != step.runs || !strings.HasPrefix(got.Message, "'C:/x'") {
+				t.Fatalf("the installer has run %d times, want %d: %+v", len(runs), step.runs, got)
+			}
+		}
+	})
+}
+
+func TestAReportReachesAServiceAddressInIPv6(t *testing.T) {
+	t.Parallel()
+	forEachSystem(t, func(t *testing.T, system topology.OS) {
+		p, assignment := newPod(t, system, "::1", "::1"), Assignment{"r1", Back, false, "1"}
+		server, err := os.ReadFile(p.volume + "/server")
+		if err != nil {
+			t.Fatal(err)
+		}
+		p.env = []string{"KUBERNETES_SERVICE_HOST=::1", "KUBERNETES_SERVICE_PORT=" + strings.TrimPrefix(string(server), "https://[::1]:")}
+		p.write("server", "")
+		p.write("assignment", assignment.String())
+		p.start().want(assignment, Done)
+	})
+}
+
+// .NET on Linux cannot read a file on which another process holds a lock.
+func TestWindowsWaitsForFilesThatCannotBeReadYet(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, topology.Windows, "127.0.0.1", "127.0.0.1")
+	p.write("assignment", Assignment{"r0", Back, false, "1"}.String())
+	p.start().want(Assignment{"r0", Back, false, "1"}, Done)
+	for i, name := range []string{"assignment", BundleKey("r1"), "install.ps1"} {
+		p.write(BundleKey("r1"), "one")
+		f, err := os.Open(filepath.Join(p.volume, name))
+		if err == nil {
+			err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		assignment := Assignment{"r1", Final, false, strconv.Itoa(i)}
+		if name != "assignment" {
+			p.write("assignment", assignment.String())
+		}
+		// The script looks every two seconds.
+		time.Sleep(3 * time.Second)
+		_ = f.Close()
+		p.write("assignment", assignment.String())
+		p.want(assignment, Done)
 	}
 }
 
 // A certificate without the address stands for a curl that cannot read addresses in one.
 func TestWindowsReportsToAServerThatItCanVerifyOnlyByName(t *testing.T) {
 	t.Parallel()
-	p, assignment := startPod(t, topology.Windows, "kubernetes.default.svc"), Assignment{"r1", Back, false, "1"}
+	p, assignment := newPod(t, topology.Windows, "127.0.0.1", "kubernetes.default.svc").start(), Assignment{"r1", Back, false, "1"}
 	p.write("assignment", assignment.String())
-	select {
-	case got := <-p.reports:
-		if got.Assignment != assignment || got.Result != Done {
-			t.Errorf("got %+v", got)
-		}
-	case <-time.After(3 * time.Minute):
-		t.Fatal("no report")
-	}
+	p.want(assignment, Done)
 }
 
 func TestTheWindowsCommandStillRunsTheScriptAfterTheShimHasRewrittenIt(t *testing.T) {

@@ -7,9 +7,14 @@ $held = "$drive/ProgramData/latchkey/registry.bundle"
 # Only SYSTEM and Administrators can enter SYSTEM's profile.
 $state = "$env:USERPROFILE/latchkey"
 $previous = "$state/registry.previous"
+# Names the order whose restart has not ended well. That restart may have ended the container that began it.
+$tried = "$state/restart.tried"
 $shell = [Diagnostics.Process]::GetCurrentProcess().MainModule.FileName
 
 function Read-Text($Path) { if ([IO.File]::Exists($Path)) { [IO.File]::ReadAllText($Path) } else { '' } }
+
+# While the kubelet refreshes the volume, a read can fail for a moment.
+function Read-Volume($Name) { try { Read-Text "$volume/$Name" } catch { '' } }
 
 # Returns the exit code and the standard output.
 function Invoke-Program($Path, $Arguments, $Stdin) {
@@ -27,60 +32,71 @@ function Invoke-Program($Path, $Arguments, $Stdin) {
     finally { $process.Dispose() }
 }
 
-# Returns the installer's output.
-function Invoke-Installer($Bundle, $Restart) {
-    $options = '-NoProfile -NonInteractive -ExecutionPolicy Bypass -File'
-    if (!$Restart) { return (Invoke-Program $shell "$options `"$volume/install.ps1`" -Live `"$Bundle`"" '').Output }
+# Returns the installer's output. It runs from a copy, which neither a refresh of the volume nor the end of the pod disturbs.
+function Invoke-Installer($Script, $Bundle, $Restart) {
+    $run = "-NoProfile -NonInteractive -ExecutionPolicy Bypass -File `"$state/install.ps1`" -Live `"$state/next.bundle`""
+    [IO.File]::WriteAllText("$state/install.ps1", $Script)
+    [IO.File]::WriteAllText("$state/next.bundle", $Bundle)
+    if (!$Restart) { return (Invoke-Program $shell $run '').Output }
 
-    # A restart of containerd may end this container, and the installer must live to start the kubelet
-    # again. So it runs outside, where the pod's volume cannot be seen.
-    # The volume's files are read-only, and Windows would neither delete nor overwrite a true copy of one.
-    [IO.File]::WriteAllBytes("$state/install.ps1", [IO.File]::ReadAllBytes("$volume/install.ps1"))
-    [IO.File]::WriteAllBytes("$state/next.bundle", [IO.File]::ReadAllBytes($Bundle))
-    $command = "cmd.exe /s /c `"`"$shell`" $options `"$state/install.ps1`" -Live -RestartContainerd `"$state/next.bundle`" > `"$state/output`"`""
+    # A restart of containerd may end this container, and the installer must live to start the kubelet again.
+    $command = "cmd.exe /s /c `"`"$shell`" $run -RestartContainerd > `"$state/output`"`""
     $started = Invoke-CimMethod -ClassName Win32_Process -MethodName Create -Arguments @{ CommandLine = $command }
     if ($started.ReturnValue -ne 0) { throw "the installer could not be started (Win32_Process.Create returned $($started.ReturnValue))" }
     Wait-Process -Id $started.ProcessId -ErrorAction SilentlyContinue
-    [IO.File]::Delete("$state/next.bundle")
     Read-Text "$state/output"
 }
 
-# Returns the result and the message, or nothing while the kubelet has not brought the new Secret.
+function Test-Installing {
+    $lock = "$drive/ProgramData/latchkey/lock"
+    try { if ([IO.File]::Exists($lock)) { [IO.File]::Open($lock, 'Open', 'Write', 'None').Dispose() } } catch { $true }
+}
+
+# Returns the result and the message. It returns nothing while the kubelet has not brought the new Secret,
+# and while an installer that an earlier container began still runs.
 function Install-Assignment($Assignment) {
-    $revision, $mode, $restart, $null = $Assignment.Split('.')
-    $bundle = "$volume/$revision.bundle"
-    if ($mode -eq 'back') {
-        $bundle = $previous
-        if (![IO.File]::Exists($bundle)) { return 'done', '' }
-    }
-    elseif (![IO.File]::Exists($bundle)) { return }
+    $revision, $mode, $restart, $attempt = $Assignment.Split('.')
+    if (Test-Installing) { return }
+    $bundle = if ($mode -eq 'back') { Read-Text $previous } else { Read-Volume "$revision.bundle" }
+    if ($mode -eq 'back' -and !$bundle) { return 'done', '' }
+    $script = Read-Volume 'install.ps1'
+    if (!$bundle -or !$script) { return }
 
     $null = [IO.Directory]::CreateDirectory($state)
     $current = Read-Text $held
     # A node that Latchkey has not touched holds the empty bundle.
     if (!$current) { $current = "latchkey-bundle 1 registry`nend`n" }
-    if ($current -cne (Read-Text $bundle)) {
+    if ($current -cne $bundle) {
         [IO.File]::WriteAllText("$state/registry.changed", '')
         if ($mode -eq 'trial' -and ![IO.File]::Exists($previous)) {
             [IO.File]::WriteAllText("$previous.new", $current)
             [IO.File]::Move("$previous.new", $previous)
         }
     }
-    $output = "$(Invoke-Installer $bundle ($restart -eq 'restart'))".Trim()
+    $order, $mayRestart = "$revision.$mode.$attempt", ($restart -eq 'restart')
+    if ((Read-Text $tried) -cne $order) { [IO.File]::Delete($tried) }
+    if ($mayRestart -and [IO.File]::Exists($tried)) { $output = Read-Text "$state/output" }
+    else {
+        if ($mayRestart) { [IO.File]::Delete("$state/output"); [IO.File]::WriteAllText($tried, $order) }
+        $output = Invoke-Installer $script $bundle $mayRestart
+    }
+    [IO.File]::Delete("$state/next.bundle")
+    $output = "$output".Trim()
     try { [Console]::Out.WriteLine($output) } catch {}
 
     $last = ($output -split '\r?\n')[-1]
     if ($last -notmatch '^latchkey: done(, restart pending)?$') { return 'failed', ($last -replace '^latchkey: error: ') }
+    if ($mayRestart) { [IO.File]::Delete($tried) }
     if ($mode -ne 'trial') { [IO.File]::Delete($previous) }
     if ($last.EndsWith('pending')) { 'pending', '' } else { 'done', '' }
 }
 
 # curl is used because 5.1's web cmdlets cannot be given a CA. The token goes through its stdin.
 function Send-Report($Report) {
-    $body = '{\"data\":{\"' + (Read-Text "$volume/uid") + '\":\"' + $Report + '\"}}'
-    $config = "`nheader = `"Authorization: Bearer $(Read-Text "$volume/token")`"`ndata-binary = `"$body`"`n"
-    $servers = @(Read-Text "$volume/server")
-    if ($env:KUBERNETES_SERVICE_HOST) { $servers += "https://${env:KUBERNETES_SERVICE_HOST}:$env:KUBERNETES_SERVICE_PORT" }
+    $body = '{\"data\":{\"' + $uid + '\":\"' + $Report + '\"}}'
+    $config = "`nheader = `"Authorization: Bearer $(Read-Volume 'token')`"`ndata-binary = `"$body`"`n"
+    $servers = @(Read-Volume 'server')
+    if ($env:KUBERNETES_SERVICE_HOST) { $servers += "https://$($env:KUBERNETES_SERVICE_HOST -replace '.*:.*', '[$0]'):$env:KUBERNETES_SERVICE_PORT" }
     foreach ($server in $servers -ne '') {
         # Before 8.11, Windows' curl cannot match an IP address to a certificate. Every API server's has this name too.
         $uri = [uri]$server
@@ -94,8 +110,10 @@ function Send-Report($Report) {
     $false
 }
 
+while (!($uid = Read-Volume 'uid')) { Start-Sleep -Seconds 1 }
+
 # The kubelet keeps this pod's Secret on disk, in a folder that local users may read.
-$onDisk = "$drive/var/lib/kubelet/pods/$(Read-Text "$volume/uid")"
+$onDisk = "$drive/var/lib/kubelet/pods/$uid"
 if ([IO.Directory]::Exists($onDisk)) {
     $acl = Get-Acl -LiteralPath $onDisk
     $acl.SetSecurityDescriptorSddlForm('D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)', 'Access')
@@ -105,8 +123,8 @@ if ([IO.Directory]::Exists($onDisk)) {
 $installed = $report = $sent = $result = ''
 $idle = 0
 while ($true) {
-    $assignment = Read-Text "$volume/assignment"
-    # Someone may have restarted containerd, or mended the node. A failed restart is not repeated.
+    $assignment = Read-Volume 'assignment'
+    # Someone may have restarted containerd, or mended the node.
     if ($idle -ge 150 -and $result -ne 'done' -and $installed -notlike '*.restart.*') { $installed = '' }
     if ($assignment -and $assignment -ne $installed) {
         try { $result, $message = Install-Assignment $assignment }

@@ -9,7 +9,7 @@ dir=${LATCHKEY_ROOT:-}/etc/latchkey
 
 # Sets $result and $message.
 install_assignment() {
-	IFS=. read -r revision mode restart _ <<END
+	IFS=. read -r revision mode restart attempt <<END
 $1
 END
 	bundle=$volume/$revision.bundle
@@ -29,9 +29,17 @@ END
 			current >"$dir/registry.previous.new" && mv "$dir/registry.previous.new" "$dir/registry.previous" || return 1
 		fi
 	fi
-	set -- --live
-	[ "$restart" != restart ] || set -- --live --restart-containerd
-	output=$(sh "$volume/install.sh" "$@" "$bundle" 2>&1)
+	[ "$(cat "$dir/restart.tried" 2>/dev/null)" = "$revision.$mode.$attempt" ] || rm -f "$dir/restart.tried"
+	if [ "$restart" = restart ]; then
+		# A failed restart is not repeated, also not by the next container.
+		if [ ! -f "$dir/restart.tried" ]; then
+			printf %s "$revision.$mode.$attempt" >"$dir/restart.tried"
+			sh "$volume/install.sh" --live --restart-containerd "$bundle" >"$dir/restart.output" 2>&1 && rm -f "$dir/restart.tried"
+		fi
+		output=$(cat "$dir/restart.output")
+	else
+		output=$(sh "$volume/install.sh" --live "$bundle" 2>&1)
+	fi
 	printf '%s\n' "$output"
 
 	last=$(printf '%s\n' "$output" | tail -n 1)
@@ -49,7 +57,9 @@ current() { cat "$dir/registry.bundle" 2>/dev/null || printf 'latchkey-bundle 1 
 # The token goes through stdin, because any user on the host can read a program's arguments.
 send() {
 	body="{\"data\":{\"$(cat "$volume/uid")\":\"$1\"}}"
-	for server in "$(cat "$volume/server")" "${KUBERNETES_SERVICE_HOST:+https://$KUBERNETES_SERVICE_HOST:${KUBERNETES_SERVICE_PORT:-443}}"; do
+	service=${KUBERNETES_SERVICE_HOST:-}
+	case $service in *:*) service="[$service]" ;; esac
+	for server in "$(cat "$volume/server")" "${service:+https://$service:${KUBERNETES_SERVICE_PORT:-443}}"; do
 		[ -n "$server" ] || continue
 		printf 'header = "Authorization: Bearer %s"\n' "$(cat "$volume/token")" |
 			curl -q -fsSg -K - --noproxy '*' --connect-timeout 5 --max-time 20 --cacert "$volume/ca.crt" -o /dev/null \
@@ -62,7 +72,7 @@ send() {
 installed='' report='' sent='' result='' restart='' idle=0
 while :; do
 	assignment=$(cat "$volume/assignment" 2>/dev/null)
-	# Someone may have restarted containerd, or mended the node. A failed restart is not repeated.
+	# Someone may have restarted containerd, or mended the node.
 	if [ "$idle" -ge 150 ] && [ "$result" != 'done' ] && [ "$restart" != restart ]; then installed=; fi
 	if [ -n "$assignment" ] && [ "$assignment" != "$installed" ] && install_assignment "$assignment"; then
 		installed=$assignment idle=0 changed=same
