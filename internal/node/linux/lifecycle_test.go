@@ -11,6 +11,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/realnode"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -202,6 +203,20 @@ func TestAnRKE2NodeNeedsNoContainerd(t *testing.T) {
 	s.expect(done, "--live --restart-containerd", emptyBundle)
 	s.equal("restarts", []string{"rke2-agent"}, s.restarts())
 	s.equal("registries.yaml after removal", "mirrors: {}\n", s.read(registries))
+}
+
+func TestARestartOfRKE2ThatNeverEndsIsGivenUp(t *testing.T) {
+	t.Parallel()
+	s, w := newScratch(t, ""), oneLogin("")
+	w.provider = topology.RKE2
+	s.setState("rke2-agent.active", "")
+	s.setState("hang", "")
+	s.setState("timeout", "#!/bin/sh\nshift\nexec '"+programs.Path(t, "timeout")+"' 5 \"$@\"\n")
+	if last, err := s.run("--live --restart-containerd", w.bundle(t)); err == nil || !strings.Contains(last, "rke2-agent did not come back") {
+		t.Errorf("got %q, %v", last, err)
+	}
+	s.equal("registries.yaml exists", false, s.has("/etc/rancher/rke2/registries.yaml"))
+	s.equal("restarts", []string{"rke2-agent", "rke2-agent"}, s.restarts())
 }
 
 func TestANodeWithoutContainerdIsRefused(t *testing.T) {

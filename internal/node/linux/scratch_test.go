@@ -31,6 +31,7 @@ const (
 
 // fakeSystemctl keeps a service's state in files. It refuses a config for as long as the file "poison" names a word in it.
 // With the file "required-by-caller" it passes a restart on to its caller, as systemd does along Requires=.
+// With the file "hang" the next restart never ends.
 const fakeSystemctl = `#!/bin/sh
 cd "$SERVICES"
 case $1 in
@@ -40,6 +41,7 @@ restart)
 	if [ -e required-by-caller ] && [ "$3" != --job-mode=ignore-requirements ]; then kill "$PPID"; fi
 	echo "$2" >>starts
 	rm -f "$2.active"
+	if rm hang 2>/dev/null; then exec tail -f /dev/null; fi
 	if [ -e poison ] && grep -qf poison "$LATCHKEY_ROOT/etc/containerd/config.toml"; then exit 1; fi
 	: >"$2.active" ;;
 daemon-reload) : >reloaded ;;
@@ -75,7 +77,7 @@ func newScratch(t *testing.T, containerd string) *scratch {
 }
 
 // nodeTools is all that the installer may run. Flatcar and every cloud-init image have these.
-var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep gzip head id mkdir mv readlink rm rmdir sed sha256sum stat sync tail tee tr wc")
+var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep gzip head id mkdir mv readlink rm rmdir sed sha256sum stat sync tail tee timeout tr wc")
 
 // tools returns a folder that holds nodeTools alone, with some of them replaced.
 func (s *scratch) tools(replaced map[string]string) string {

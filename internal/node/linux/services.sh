@@ -6,8 +6,9 @@
 
 pending='' restarted='' reload='' socket=''
 
-# What systemctl starts must inherit neither our lock nor our output.
-control() { systemctl "$@" </dev/null 2>/dev/null 3>&- 9>&-; }
+# What systemctl starts must inherit neither our lock nor our output. RKE2's units have no start
+# time-out, so without ours a restart could wait for ever.
+control() { timeout 600 systemctl "$@" </dev/null 2>/dev/null 3>&- 9>&-; }
 
 is_active() { control is-active --quiet "$1" >/dev/null; }
 
