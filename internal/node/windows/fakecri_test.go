@@ -19,8 +19,10 @@ import (
 type fakeCRI struct {
 	mu sync.Mutex
 	// down is a containerd that runs, but whose CRI plugin did not load.
-	down   bool
-	images []string
+	down bool
+	// stalled is a registry that never sends anything. It is set before the first call.
+	stalled bool
+	images  []string
 	// pulls lists each attempt as the image, a space, and the login.
 	pulls []string
 	// refuse returns the error for an attempt, or "".
@@ -34,6 +36,10 @@ func (c *fakeCRI) serve(listener net.Listener) (stop func()) {
 			return err
 		}
 		method, _ := grpc.MethodFromServerStream(stream)
+		if c.stalled && path.Base(method) == "PullImage" {
+			<-stream.Context().Done()
+			return stream.Context().Err()
+		}
 		answer, err := c.call(path.Base(method), string(request.ProtoReflect().GetUnknown()))
 		if err != nil {
 			return err

@@ -22,6 +22,7 @@ type service struct {
 	needs                     string
 	// refusals is how many requests to stop will fail.
 	refusals int
+	readOnly bool
 }
 
 // fakeOS is the part of Windows that is simulated: services, the registry, Defender and ACLs.
@@ -81,6 +82,11 @@ func (w *fakeOS) change(name string, args []string) error {
 		return w.stop(args[0], args[1] == "True")
 	case "Set-Service":
 		w.services[args[0]].StartMode = args[1]
+	case "Change":
+		if w.services[args[0]].readOnly {
+			return errors.New("access is denied")
+		}
+		w.services[args[0]].PathName = args[1]
 	case "New-Service":
 		w.services[args[0]] = &service{Name: args[0], StartMode: args[1], PathName: args[2] + " --address " + w.address}
 	case "sc.exe":

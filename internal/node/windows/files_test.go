@@ -109,10 +109,43 @@ func TestTheLogIsBounded(t *testing.T) {
 	equal(t, "the size of the older log", 2<<20, len(m.read(logPath+".1")))
 }
 
+// rke2Machine has an agent that has not started, and whose containerd answers while it runs.
+func rke2Machine(t *testing.T) *machine {
+	t.Helper()
+	m := bareMachine(t)
+	m.services["rke2"] = &service{Name: "rke2"}
+	// This one only tells the installer of the test's pipe.
+	m.services["containerd"] = &service{Name: "containerd", PathName: "containerd.exe --address " + m.address}
+	m.onStart = func(string) error { m.cri.with(func() { m.cri.down = false }); return nil }
+	m.onStop = func(string) { m.cri.with(func() { m.cri.down = true }) }
+	return m
+}
+
+func TestARestartOfRKE2CountsOnlyOnceItsNewContainerdAnswers(t *testing.T) {
+	t.Parallel()
+	for want, spoil := range map[string]func(*machine){
+		"waiting for RKE2 to stop failed": func(m *machine) { m.onStop = func(string) {} },
+		"asking containerd for its CRI version failed": func(m *machine) {
+			m.onStart = func(string) error {
+				m.cri.with(func() { m.cri.down = m.has(registriesPath) })
+				return nil
+			}
+		},
+	} {
+		m, s := rke2Machine(t), login(password)
+		s.rke2 = true
+		must(t, m.start("rke2"))
+		spoil(m)
+		m.wantFailure(m.install("-Live -RestartContainerd", registryBundle(t, s)), want, "was put back")
+		equal(t, "registries.yaml exists", false, m.has(registriesPath))
+		m.wantRunning("rke2")
+	}
+}
+
 func TestAStandaloneScriptPreparesAnRKE2AgentThatLiveUpdateThenKeepsCurrent(t *testing.T) {
 	t.Parallel()
-	m, s := bareMachine(t), login(password)
-	m.services["rke2"], s.rke2 = &service{Name: "rke2"}, true
+	m, s := rke2Machine(t), login(password)
+	s.rke2 = true
 	m.exclusions = []string{}
 	first := registryBundle(t, s)
 	script := string(node.StandaloneScript(runtimeBundleFor(t, true, v1alpha1.WindowsRuntime{
@@ -129,7 +162,7 @@ func TestAStandaloneScriptPreparesAnRKE2AgentThatLiveUpdateThenKeepsCurrent(t *t
 	equal(t, "registries.yaml", string(first.Previews["registries.yaml"].Content), m.read(registriesPath))
 	equal(t, "RKE2's list", "docker.io/library/a:latest\n"+origin+"/c:1\n", m.read("C:/var/lib/rancher/rke2/agent/images/latchkey.txt"))
 	m.wantChanges(`Add-MpPreference C:\var\lib\rancher\rke2\data\*\bin\containerd.exe`, `Add-MpPreference C:\var\lib\rancher\rke2\data\*\bin\ctr.exe`)
-	m.wantPrivate(registriesPath, loginsPath, node.WindowsDir+"/registry.bundle")
+	m.wantPrivate("C:/var/lib/rancher/rke2", registriesPath, loginsPath, node.WindowsDir+"/registry.bundle")
 	equal(t, "the output of a second run", []string{done}, m.run(command).lines)
 
 	must(t, m.start("rke2"))

@@ -44,9 +44,12 @@ function Install-Bundles {
     foreach ($r in Get-Records $bundles 'containerd') { Add-Containerd $r }
     Add-Configs $bundles
     foreach ($bundle in $bundles) { Add-Bundle $bundle }
+    if (!$Live) { Add-RestartCheck }
 
     foreach ($r in Get-Records $bundles 'folder') { New-Folder (Get-Path $r.Fields[0]) }
+    New-Rke2Folder
     Switch-Node
+    if (!$Live) { Set-KubeletFlags }
     Set-HostSettings $bundles
     Invoke-PrePull $bundles
 }

@@ -8,6 +8,8 @@
 param(
     [switch]$Live,
     [switch]$RestartContainerd,
+    # For all pre-pulls together. Azure gives up on a machine that is not provisioned in about 40 minutes.
+    [int]$PullSeconds = 1800,
     # Whole bundles in base64, from a self-contained script.
     [string[]]$Embedded = @(),
     [Parameter(ValueFromRemainingArguments = $true)][string[]]$BundleFiles = @()

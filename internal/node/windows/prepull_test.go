@@ -75,3 +75,14 @@ func TestContainerdsMessageArrivesWhole(t *testing.T) {
 		m.wantFailure(m.install("", prePull(t, v1alpha1.PrePullFail, "a")), message)
 	}
 }
+
+func TestThePrePullsShareOneDeadline(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "2.1.4", imageConfig)
+	m.cri.stalled = true
+	r := m.wantEnd(m.install("-PullSeconds 3", prePull(t, "", origin+"/a:1", origin+"/b:1")), done)
+	if want := "warning: " + origin + "/b:1 was not pulled: the pre-pulls have used up their 3 seconds"; !strings.Contains(r.String(), want) {
+		t.Errorf("the output lacks %q:\n%s", want, r)
+	}
+	m.wantFailure(m.install("-PullSeconds 1", prePull(t, v1alpha1.PrePullFail, origin+"/a:1")), origin+"/a:1", "used up their 1 seconds")
+}

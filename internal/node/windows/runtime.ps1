@@ -25,6 +25,14 @@ function Add-ImageList($Bundle) {
     if ($records) { $Bundle.Files[(Get-Path $records[0].Fields[2])] = ConvertTo-Data (-join ($records | ForEach-Object { $_.Fields[0] + "`n" })) }
 }
 
+# RKE2 closes its data folder, which will hold the node's keys, only if it creates that folder itself.
+function New-Rke2Folder {
+    $folder = Get-Path 'C:/var/lib/rancher/rke2'
+    if ([IO.Directory]::Exists($folder) -or !(@($Run.Plan.Keys) -match '/var/lib/rancher/rke2/')) { return }
+    New-Folder $folder
+    Protect-Path $folder
+}
+
 function Set-RegistryValue($Key, $Name, $Type, $Value) {
     $null = New-ItemProperty -LiteralPath $Key -Name $Name -PropertyType $Type -Value $Value -Force
     Write-Log "set $Name in $Key"
@@ -72,6 +80,12 @@ function ConvertTo-AuthConfig($Entry) {
     (New-TextField 1 (ConvertFrom-Quoted (Get-Value $Entry 'username'))) + (New-TextField 2 (ConvertFrom-Quoted (Get-Value $Entry 'password')))
 }
 
+function Get-PullTime {
+    $left = $PullSeconds - [int]$Run.Pulling.Elapsed.TotalSeconds
+    if ($left -le 0) { throw "the pre-pulls have used up their $PullSeconds seconds" }
+    $left
+}
+
 # Pulls as the kubelet does: with each of its logins that matches, or else with none, which leaves the
 # choice to containerd.
 function Invoke-Pull($Image) {
@@ -80,17 +94,21 @@ function Invoke-Pull($Image) {
     $requests = @(Find-KubeletLogins $Image | ForEach-Object { $spec + (New-Field 2 (ConvertTo-AuthConfig $_)) })
     if (!$requests) { $requests = @($spec) }
     foreach ($request in $requests) {
-        try { $null = Invoke-Cri 'ImageService/PullImage' $request 3600; return Write-Log "pulled $Image" }
+        try { $null = Invoke-Cri 'ImageService/PullImage' $request (Get-PullTime); return Write-Log "pulled $Image" }
         catch { $failure = $_ }
     }
     throw $failure
 }
 
 function Invoke-PrePull($Bundles) {
+    $Run.Pulling = [Diagnostics.Stopwatch]::StartNew()
     foreach ($r in Get-Records $Bundles 'pull') {
         $image, $build, $policy = $r.Fields
         if (!(Test-Build $build)) { continue }
-        try { Invoke-Retried "pulling $image" { Invoke-Pull $image } }
+        try {
+            try { $null = Get-PullTime } catch { throw "$image was not pulled: $(Get-Cause $_)" }
+            Invoke-Retried "pulling $image" { Invoke-Pull $image }
+        }
         catch {
             if ($policy -eq 'Fail') { throw }
             Write-Log "warning: $(Get-Cause $_)"

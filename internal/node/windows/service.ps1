@@ -64,8 +64,10 @@ function Register-Containerd {
 function Start-Checked($Restart) {
     Write-Log "starting $($Restart.Name)"
     Start-Service -Name $Restart.Name
-    # containerd keeps running when its CRI plugin refuses the config, so only an answer from that counts.
-    if ($Restart.Name -eq 'containerd') { $null = Invoke-Retried 'asking containerd for its CRI version' { Invoke-Cri 'RuntimeService/Version' '' 10 } 40 -Quietly }
+    # containerd keeps running when its CRI plugin refuses the config, and RKE2's service runs before
+    # its agent has done anything. So only an answer from CRI counts.
+    $tries = if ($Restart.Name -eq 'rke2') { 100 } else { 40 }
+    $null = Invoke-Retried 'asking containerd for its CRI version' { Invoke-Cri 'RuntimeService/Version' '' 10 } $tries -Quietly
 }
 
 function Start-Dependents($Restart) {
@@ -82,6 +84,12 @@ function Start-Dependents($Restart) {
 # A service that is still starting, as it may be at first boot, refuses to stop.
 function Stop-WithDependents($Restart) {
     if (Get-ServiceInfo $Restart.Name) { Invoke-Retried "stopping $($Restart.Name)" { Stop-Service -Name $Restart.Name -Force } }
+    if ($Restart.Name -ne 'rke2') { return }
+    # RKE2's service stops before its containerd, whose answer would then pass for that of the next.
+    Invoke-Retried 'waiting for RKE2 to stop' {
+        try { $null = Invoke-Cri 'RuntimeService/Version' '' 10 } catch { return }
+        throw 'its containerd still answers'
+    } 40 -Quietly
 }
 
 # Each step is tried whatever became of the one before, because a node is better off half restored.

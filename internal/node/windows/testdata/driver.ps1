@@ -12,7 +12,10 @@ function Invoke-Fake {
 function Get-CimInstance([Parameter(Mandatory)]$ClassName, $Filter) {
     $instance = Invoke-Fake $ClassName $Filter
     if ($ClassName -eq 'Win32_Process') { return @{ CreationDate = [DateTime]::FromFileTimeUtc($instance) } }
-    if ($instance) { $instance }
+    if ($instance) { $instance | Add-Member -PassThru State $(if ($instance.ProcessID) { 'Running' } else { 'Stopped' }) }
+}
+function Invoke-CimMethod([Parameter(Mandatory)]$InputObject, $MethodName, $Arguments) {
+    try { $null = Invoke-Fake $MethodName $InputObject.Name $Arguments.PathName; @{ ReturnValue = 0 } } catch { @{ ReturnValue = 2 } }
 }
 function Get-Service([Parameter(Mandatory)]$Name) { Invoke-Fake Get-Service $Name }
 function Start-Service([Parameter(Mandatory)]$Name) { $null = Invoke-Fake Start-Service $Name }
