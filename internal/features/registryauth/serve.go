@@ -112,7 +112,7 @@ func publish(l *ledger.Ledger, pools []*cluster.Pool, secret *corev1.Secret, res
 	for _, pool := range pools {
 		key, record := ledger.Key(pool), l.Pools[pool.ID()]
 		result.Entries[key] = nil
-		if record == nil {
+		if record == nil || record.Withheld {
 			continue
 		}
 		if bundle, name := l.Render(record.Served, pool.Pool); bundle != nil {

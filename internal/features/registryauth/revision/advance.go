@@ -134,6 +134,7 @@ func (s *State) rejectRelatives() {
 func (s *State) serve(now time.Time) {
 	s.rejectRelatives()
 	for _, p := range s.present() {
+		p.Withheld = p.Withheld && s.hasRejectedChange(p.Latest)
 		if s.bad(p.Fallback) {
 			p.Fallback = ""
 		}
@@ -160,6 +161,16 @@ func (s *State) serve(now time.Time) {
 	}
 }
 
+// hasRejectedChange reports whether a revision has a change for which another is rejected.
+func (s *State) hasRejectedChange(id ID) bool {
+	for _, p := range s.present() {
+		if rejection := s.Revisions[p.Latest].Rejection; rejection != nil && !p.Withheld && len(shared(rejection.Changes, s.Revisions[id].Items)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *State) anyChecked() bool {
 	for _, p := range s.present() {
 		if p.Checked {
@@ -173,7 +184,8 @@ func (s *State) setServed(p *Pool, id ID) {
 	if p.Served == id {
 		return
 	}
-	if !s.bad(p.Served) {
+	// A Fallback is there while Served is unproved, and a second typo must not fall back on the first.
+	if !s.bad(p.Served) && p.Fallback == "" {
 		p.Fallback = p.Served
 	}
 	if p.Served, p.Replaced = id, true; p.Fallback == id || s.Revisions[id].Pulled {

@@ -100,7 +100,7 @@ func (s *State) trials(fleet *Fleet) (trials []*trial) {
 		if next := s.Revisions[p.Next]; next == nil || next.Canary == nil && len(next.Passed) == 0 || next.Canary != nil && !next.Canary.Resumes.IsZero() {
 			p.Next = p.Latest
 		}
-		if !p.Live || p.Next == p.Running || s.Revisions[p.Next].Rejection != nil {
+		if !p.Live || p.Withheld || p.Next == p.Running || s.Revisions[p.Next].Rejection != nil {
 			p.Next = ""
 			continue
 		}

@@ -74,7 +74,7 @@ func (s *State) judge(id ID, findings map[ID][]Finding, accepted sets.Set[string
 		for _, f := range findings[id] {
 			// A login that has worked and is in use makes its revision one that is known to fail.
 			if f.Answer == platform.Refused && (id != p.Served || !accepted.Has(f.Question)) && counts(f, findings[before], before != "", accepted) {
-				r.Rejection = &Rejection{By: ByRegistry, Cause: f.Fault, Changes: []string{f.Question}, Attempt: s.Attempt}
+				r.Rejection = &Rejection{By: ByRegistry, Cause: f.Fault, Changes: append(s.changes(p, id), f.Question), Attempt: s.Attempt}
 				return
 			}
 		}

@@ -126,7 +126,7 @@ func (h *history) excuse() {
 		}
 		for _, id := range ids {
 			r := h.Revisions[id]
-			rejected := r != nil && r.Rejection != nil && h.State.Attempt == strconv.Itoa(h.attempt)
+			rejected := r != nil && r.Rejection != nil && h.Attempt == strconv.Itoa(h.attempt)
 			refused := h.kinds[id] == typo && h.check && !h.registryDown && record != nil
 			if _, bad := h.allowed[id]; bad && (nothingBetter || !checked) && !refused && (!rejected || nothingBetter) {
 				h.allowed[id] = unbounded

@@ -26,6 +26,9 @@ func (s *State) Hold() (reason, message string) {
 			if p.Served == p.Latest {
 				meanwhile = "There is no earlier revision to give to new machines."
 			}
+			if withheld := pools(func(other *Pool) bool { return other.Withheld }); withheld != "" {
+				meanwhile += " The machines of " + withheld + " wait, because they would get the same change."
+			}
 			return v1alpha1.RevisionRejectedReason, fmt.Sprintf(
 				"The newest revision of the registry settings (for %s) is rejected. %s %s Correct the Secret or the variable, or give the annotation %s a new value to try again.",
 				pools(func(other *Pool) bool { return other.Latest == p.Latest }), rejection.Cause, meanwhile, v1alpha1.RetryDeliveryAnnotation)
@@ -67,7 +70,7 @@ func (s *State) Progress(current map[string]ID, nodes []Node) Progress {
 		case p.Next != "":
 			progress.Arrived = false
 			waiting.Insert(s.Revisions[p.Next].Waiting)
-		case p.Served != id, p.Live && p.Running != id:
+		case p.Served != id, p.Withheld, p.Live && p.Running != id:
 			progress.Arrived = false
 		}
 	}

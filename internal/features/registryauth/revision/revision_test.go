@@ -58,6 +58,7 @@ func TestWhichRefusalsCount(t *testing.T) {
 			s.Add("old", &Revision{})
 			s.Offer("pool", Traits{}, "old")
 			s.Checked(map[ID][]Finding{"old": tc.old})
+			s.Advance(nil, time.Time{})
 			if reason, _ := s.Hold(); reason != "" {
 				t.Errorf("with no stable revision, the hold is %s", reason)
 			}
@@ -90,6 +91,41 @@ func TestTheRegistryLiftsOnlyItsOwnRejectionAndNotBySilence(t *testing.T) {
 	w.attempt++
 	w.settle()
 	w.wantAllHold(t, id)
+}
+
+func TestASecondTypoDoesNotFallBackOnTheFirst(t *testing.T) {
+	w := newWorld(false, false)
+	stable := w.sources["main"]
+	for range 2 {
+		w.edit("main", typo)
+		w.settle()
+	}
+	w.pool("windows").replicas++
+	w.settle()
+	w.wantHold(t, rejected, "was the first to be checked")
+	if served := w.Pools["linux"].Served; served != stable {
+		t.Errorf("%s is served", served)
+	}
+}
+
+func TestANewPoolWithSettingsOfItsOwnWaitsWhileTheyShareARejectedChange(t *testing.T) {
+	for _, live := range []bool{true, false} {
+		w := newWorld(live, true)
+		// An ID with a plus has both items.
+		follow := func(id ID, k kind) ID {
+			id += "+mirror"
+			w.sources["own"], w.kinds[id], w.reached[id] = id, k, sets.New[string]()
+			return id
+		}
+		bad := follow(w.edit("main", typo), typo)
+		w.pools = append(w.pools, &worldPool{name: "late", source: "own", replicas: 2, Traits: Traits{Shape: "linux", Live: live}})
+		w.settle()
+		w.wantHold(t, rejected, "The machines of late wait")
+		mended := follow(w.edit("main", good), good)
+		if w.settle(); w.reached[bad].Len() > 0 || w.holders(mended) != 2 {
+			t.Errorf("live %t: the typo has reached %v, and %d nodes hold its correction", live, w.reached[bad], w.holders(mended))
+		}
+	}
 }
 
 func TestATypoThatWasServedDuringAnOutageIsTakenBack(t *testing.T) {

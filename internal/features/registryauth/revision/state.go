@@ -53,6 +53,8 @@ type Pool struct {
 	// Running is what running nodes get, and Next what is with its canaries.
 	Running ID `json:"running,omitempty"`
 	Next    ID `json:"next,omitempty"`
+	// Withheld says that its machines get nothing yet: it is new, and its only revision has a change that is rejected.
+	Withheld bool `json:"withheld,omitempty"`
 	// Replaced says that Served is not the pool's first revision.
 	Replaced bool `json:"replaced,omitempty"`
 	// Promoted is when Running last changed.
@@ -109,7 +111,7 @@ type Rejection struct {
 	By Judge `json:"by"`
 	// Cause is whole sentences.
 	Cause string `json:"cause"`
-	// Changes are the Items that are under suspicion.
+	// Changes are the Items that are under suspicion, and the Finding.Question that a registry has refused.
 	Changes []string `json:"changes,omitempty"`
 	// Attempt is the State's at the time.
 	Attempt string `json:"attempt,omitempty"`
@@ -132,10 +134,11 @@ func (s *State) Offer(pool string, traits Traits, latest ID) {
 	fits := func(id ID) bool { return id == "" || cmp.Or(s.Revisions[id].Only, traits.Shape) == traits.Shape }
 	usable := func(p *Pool) bool { return p != nil && fits(p.Served) && fits(p.Fallback) && fits(p.Running) }
 	p := s.Pools[pool]
-	if !usable(p) || !p.Gone.IsZero() {
-		p = &Pool{Served: latest}
+	if !usable(p) || !p.Gone.IsZero() || p.Withheld {
+		// Advance releases it, unless it finds a reason not to.
+		p = &Pool{Served: latest, Withheld: true}
 		for _, name := range slices.Sorted(maps.Keys(s.Pools)) {
-			if other := s.Pools[name]; usable(other) && other.Latest == latest && (p.Latest == "" || other.Served != latest) {
+			if other := s.Pools[name]; usable(other) && !other.Withheld && other.Latest == latest && (p.Latest == "" || other.Served != latest) {
 				p = &Pool{Latest: latest, Served: other.Served, Fallback: other.Fallback, Running: other.Running}
 			}
 		}

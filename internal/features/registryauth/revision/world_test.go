@@ -168,7 +168,7 @@ func (w *world) scale() {
 			}
 			return n.Pool == p.name && (p.gone || have > p.replicas)
 		})
-		for ; !p.gone && have < p.replicas && w.Pools[p.name] != nil && w.Pools[p.name].Gone.IsZero(); have++ {
+		for ; !p.gone && have < p.replicas && w.Pools[p.name] != nil && w.Pools[p.name].Gone.IsZero() && !w.Pools[p.name].Withheld; have++ {
 			w.serial++
 			name := p.name + "-" + strconv.Itoa(w.serial)
 			n := &worldNode{booted: w.Pools[p.name].Served, Node: Node{
