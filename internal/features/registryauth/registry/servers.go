@@ -65,7 +65,12 @@ func (k *Keyring) Ways(image string, forPod bool) []Endpoint {
 // It is not salted, so it belongs in a Secret.
 func (e *Endpoint) Question(image string) string {
 	login := ptr.Deref(e.Login, Login{})
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{e.Host, login.Username, login.Password, login.IdentityToken, image}))
+	// A login is the host's, but whether an image is there depends on the path too.
+	where := e.Host
+	if image != "" {
+		where = e.URL
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{where, login.Username, login.Password, login.IdentityToken, image}))
 	return hex.EncodeToString(sum[:8])
 }
 

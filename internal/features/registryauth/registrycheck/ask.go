@@ -1,6 +1,7 @@
 package registrycheck
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -33,7 +34,9 @@ const (
 // answer holds no text of the registry's, so that a tenant cannot use the check to read another server.
 type answer struct {
 	// silence says why there is no answer.
-	silence                  string
+	silence string
+	// unreachable and forbidden are kinds of silence: none at all, and a 403 to a login, which may count against its account.
+	unreachable, forbidden   bool
 	refused, public, missing bool
 	// skipped says that the image was not asked for, because its login was refused.
 	skipped bool
@@ -41,11 +44,21 @@ type answer struct {
 	platforms []v1.Platform
 }
 
+// errOpen is a server that would let any password pass.
+var errOpen = errors.New("it does not ask for a login")
+
+func silenceOf(err error) answer {
+	status := statusOf(err)
+	return answer{silence: describe(err), unreachable: status == 0 && !errors.Is(err, errOpen), forbidden: status == http.StatusForbidden}
+}
+
 func describe(err error) string {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch status := statusOf(err); {
 	case errors.Is(err, netguard.ErrLocalAddress):
 		return "it leads to a local address"
+	case errors.Is(err, errOpen):
+		return errOpen.Error()
 	case untrusted:
 		return "its certificate is not trusted"
 	case status != 0:
@@ -107,6 +120,11 @@ func askRegistry(ctx context.Context, dialer netguard.Dialer, q question) (answe
 // tryLogin takes only 401 for a refusal. Some registries answer 403 to any request that names no repository.
 func tryLogin(ctx context.Context, host name.Registry, login authn.Authenticator, t http.RoundTripper) (answer, error) {
 	err := func() error {
+		if login != authn.Anonymous {
+			if challenge, err := transport.Ping(ctx, host, t); err != nil || challenge.Scheme == "" {
+				return cmp.Or(err, errOpen)
+			}
+		}
 		authenticated, err := transport.NewWithContext(ctx, host, login, t, nil)
 		if err != nil {
 			return err

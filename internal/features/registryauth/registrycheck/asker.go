@@ -28,6 +28,9 @@ const (
 	firstSilence = 15 * time.Second
 	maxSilence   = 10 * time.Minute
 
+	// freshFor is how old a good answer may be to let a change through. A Secret may go back to a login that was revoked since.
+	freshFor = time.Minute
+
 	// parallelQuestions bounds what one pass has in flight.
 	parallelQuestions = 16
 )
@@ -69,8 +72,8 @@ func newAsker(dialer netguard.Dialer, c clock.PassiveClock, interval time.Durati
 // round is the questions of one pass.
 type round struct {
 	*asker
-	// retried voids the setbacks from before it.
-	retried time.Time
+	// retried voids the answers from before it, and goodSince only the good ones.
+	retried, goodSince time.Time
 	// wake is called when an answer that was missing has come. A later one of the same name replaces it.
 	name string
 	wake func()
@@ -94,7 +97,7 @@ func (r *round) ask(q question) (answer, bool) {
 	i := recall(r.inquiries, key, 2*r.interval+patience, func() *inquiry { return &inquiry{} })
 	switch {
 	case i.waiters != nil:
-	case now.Before(i.expires) && (i.setbacks == 0 || !i.began.Before(r.retried)):
+	case now.Before(i.expires) && !i.began.Before(r.retried) && (i.setbacks > 0 || !i.began.Before(r.goodSince)):
 		r.lookAgain(i.expires)
 		return i.answer, true
 	case r.inFlight >= parallelQuestions:
@@ -138,7 +141,7 @@ func (a *asker) fly(q question, i *inquiry, user *account, risky bool) {
 	began := a.clock.Now()
 	result, err := askRegistry(ctx, a.dialer, q)
 	if err != nil {
-		result = answer{silence: describe(err)}
+		result = silenceOf(err)
 	}
 
 	a.mu.Lock()
@@ -148,9 +151,9 @@ func (a *asker) fly(q question, i *inquiry, user *account, risky bool) {
 		i.setbacks = 0
 	}
 	switch {
-	case result.silence != "":
+	case result.silence != "" && !result.forbidden:
 		life, i.setbacks = min(firstSilence<<min(i.setbacks, 10), maxSilence), i.setbacks+1
-	case result.refused, result.missing:
+	case result.refused, result.forbidden, result.missing:
 		life, i.setbacks = refusalInterval<<min(i.setbacks, 10), i.setbacks+1
 	default:
 		i.setbacks = 0
@@ -158,7 +161,7 @@ func (a *asker) fly(q question, i *inquiry, user *account, risky bool) {
 	if risky {
 		user.inFlight--
 	}
-	if result.refused && q.image == "" && q.login != (registry.Login{}) {
+	if (result.refused || result.forbidden) && q.image == "" && q.login != (registry.Login{}) {
 		user.refusals.AllowN(now, 1)
 	}
 	i.answer, i.began, i.expires = result, began, now.Add(min(life, a.interval))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,10 +79,14 @@ func (c *Checker) Findings(p *reconcile.Pass, v *cluster.View, l *ledger.Ledger,
 	c.inRound(p, l.Retried, func(r *round) {
 		for _, pool := range ledger.Pools(p.Deriver, v) {
 			ids := sets.New(latest[pool])
-			if record := l.Pools[pool.ID()]; record != nil {
+			record := l.Pools[pool.ID()]
+			if record != nil {
 				ids.Insert(record.IDs()...)
 			}
 			for _, id := range sets.List(ids.Delete("")) {
+				if r.goodSince = (time.Time{}); record != nil && !slices.Contains(record.IDs(), id) {
+					r.goodSince = p.Now.Add(-freshFor)
+				}
 				rep, complete := r.run(plan(v, pool, l.Keyring(id), advisor))
 				if findings[id] = append(findings[id], rep.findings...); !complete {
 					waiting = waiting.Union(ids)

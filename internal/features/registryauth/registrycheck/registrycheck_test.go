@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -113,9 +114,13 @@ func askerOn(dialer netguard.Dialer) (*asker, *clocktesting.FakeClock) {
 
 // await makes passes as a controller would. It returns false if no answer is on its way, and one is still missing.
 func await(a *asker, checks []check) (reconcile.Outcome, bool) {
+	return awaitSince(a, checks, time.Time{})
+}
+
+func awaitSince(a *asker, checks []check, goodSince time.Time) (reconcile.Outcome, bool) {
 	for {
 		woken := make(chan struct{}, parallelQuestions)
-		r := &round{asker: a, wake: func() { woken <- struct{}{} }}
+		r := &round{asker: a, goodSince: goodSince, wake: func() { woken <- struct{}{} }}
 		if rep, complete := r.run(checks); complete || r.inFlight == 0 {
 			return rep.outcome(), complete
 		}
@@ -255,5 +260,54 @@ func TestAnAccountIsNotLockedByOneWrongPasswordOrByMany(t *testing.T) {
 		if got, _ := with("right"); got.Status != metav1.ConditionTrue {
 			t.Errorf("%s: after its wait the right password gets %+v", auth, got)
 		}
+	}
+}
+
+func TestAChangeIsNotLetThroughOnAnOldAnswer(t *testing.T) {
+	r, n := startRegistry(t, testregistry.Basic)
+	a, clock := askerOn(n.dialer(false))
+	checks := planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")
+	await(a, checks)
+	r.Revoke("ann", "right")
+	clock.Step(2 * freshFor)
+	if got, _ := awaitSince(a, checks, clock.Now().Add(-freshFor)); got.Reason != v1alpha1.LoginRefusedReason {
+		t.Errorf("a revoked login gets %+v", got)
+	}
+}
+
+func TestAServerThatDoesNotJudgeALoginVouchesForNone(t *testing.T) {
+	for status, words := range map[int]string{http.StatusOK: "does not ask for a login", http.StatusForbidden: "HTTP status 403"} {
+		var logins atomic.Int32
+		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if _, _, ok := req.BasicAuth(); ok {
+				logins.Add(1)
+			} else if status != http.StatusOK {
+				w.Header().Set("WWW-Authenticate", `Basic realm="x"`)
+				w.WriteHeader(http.StatusUnauthorized)
+				return
+			}
+			w.WriteHeader(status)
+		}))
+		t.Cleanup(server.Close)
+		n := &network{server: server.Listener.Addr().String(), names: map[string]string{host: public}}
+		a, clock := askerOn(n.dialer(false))
+		// This plan's first check is the login's.
+		checks := planFor(t, pemOf(server), "any", "probe/2022:1", "")[:1]
+		for range refusalInterval / firstSilence {
+			if got, _ := await(a, checks); got.Status != metav1.ConditionUnknown || !strings.Contains(got.Message, words) {
+				t.Fatalf("got %+v, want %q", got, words)
+			}
+			clock.Step(firstSilence)
+		}
+		if logins.Load() > 1 {
+			t.Errorf("status %d: the login was sent %d times", status, logins.Load())
+		}
+	}
+}
+
+func TestAnotherPathOfAMirrorIsAnotherQuestionAboutAnImage(t *testing.T) {
+	right, wrong := registry.Endpoint{Host: host, URL: "https://" + host + "/v2/hub"}, registry.Endpoint{Host: host, URL: "https://" + host + "/v2/hbu"}
+	if right.Question("app:1") == wrong.Question("app:1") || right.Question("") != wrong.Question("") {
+		t.Error("the path must count for an image, and not for a login")
 	}
 }

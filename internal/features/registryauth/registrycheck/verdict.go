@@ -50,15 +50,19 @@ func (r *round) run(checks []check) (*report, bool) {
 	return rep, complete
 }
 
-// askAfterLogin spares a registry further requests with a login that it has refused.
+// askAfterLogin spares a registry further requests with a login that it has refused, and a revision a second time-out.
 func (r *round) askAfterLogin(way registry.Endpoint, image string) (answer, bool) {
 	if image == "" || way.Login == nil {
 		return r.ask(questionTo(way, image))
 	}
-	if login, ok := r.ask(questionTo(way, "")); !ok || login.refused {
+	switch login, ok := r.ask(questionTo(way, "")); {
+	case !ok || login.refused:
 		return answer{skipped: true}, ok
+	case login.unreachable:
+		return login, true
+	default:
+		return r.ask(questionTo(way, image))
 	}
-	return r.ask(questionTo(way, image))
 }
 
 func (rep *report) add(c check, answers []answer) {
