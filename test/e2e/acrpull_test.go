@@ -8,7 +8,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -122,22 +124,47 @@ func TestEditingACRRegistriesReachesNewMachinesAndReplacesNone(t *testing.T) {
 	})
 }
 
-func TestAProbeThatACRRefusesNamesTheRoleAssignment(t *testing.T) {
+func TestAProbeThatACRRefusesNamesTheRoleAssignmentAndRejectsNoRevision(t *testing.T) {
 	t.Parallel()
 	const host = "norole.azurecr.io"
 	s := sandboxtest.Shared(t)
 	s.AddHost(host, s.Registry)
 	c := sandboxtest.NewCluster(t, s, "acr-role")
+	login := sandboxtest.NewLogin(t, s, c)
 	must(t, c.Create(t.Context(), sandbox.Spec{
 		Pools: []sandbox.Pool{sandbox.Windows(1)},
 		Variables: sandbox.Variables{
-			"acrPull":   v1alpha1.ACRPull{IdentityID: acrIdentityID},
-			"pullCheck": "{images: [{image: '" + host + "/probe:1'}]}",
+			"acrPull":      v1alpha1.ACRPull{IdentityID: acrIdentityID},
+			"pullCheck":    "{images: [{image: '" + host + "/probe:1'}]}",
+			"registryAuth": "pullSecrets: [{name: pull-secret}]",
 		},
 	}))
 	_, err := c.WaitCondition(t.Context(), v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionFalse,
 		"az role assignment create", "'"+acrIdentityID+"'", "az acr show --name norole ")
 	must(t, err)
+
+	// The first machine with another registry's new password fails too, but not by that password's fault.
+	must(t, c.ChangeSources(t.Context(), func() error {
+		return c.PutPullSecret(t.Context(), "pull-secret", login.Host, login.User, sandbox.Marker("new"))
+	}))
+	must(t, c.Scale(t.Context(), "windows", 2))
+	sandboxtest.Eventually(t, "two failed nodes", func() error {
+		failed := 0
+		for _, n := range c.Workload.Nodes() {
+			node := &corev1.Node{}
+			if c.Workload.Client.Get(t.Context(), client.ObjectKey{Name: n.Name}, node) == nil && node.Annotations[v1alpha1.ProofAnnotation] != "" {
+				failed++
+			}
+		}
+		if failed < 2 {
+			return fmt.Errorf("%d have been probed", failed)
+		}
+		return nil
+	})
+	must(t, sandbox.Holds(t.Context(), "the revision stays", 6*time.Second, func() error {
+		_, err := c.HasCondition(t.Context(), v1alpha1.NodeCredentialsReadyCondition, metav1.ConditionTrue)
+		return err
+	}))
 }
 
 func TestTheAKSExampleGetsItsKubeletIdentityAndItsNodesAreProbed(t *testing.T) {

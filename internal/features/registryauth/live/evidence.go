@@ -57,9 +57,27 @@ func (d *delivery) judgeMembers(ctx context.Context) error {
 		n.UID, n.OS, n.Silent, n.Checked = string(m.Node.UID), string(cluster.OSOf(m.Node)), !proof.Ready(m.Node), proof.Covers(m.Pool.Pool, m.Node)
 		if record := proof.SinceLiveUpdate(m.Node); record != nil && n.Checked {
 			n.Pull, n.Probed = pullOf(record.Failure()), record.Ended
+			if n.Pull >= revision.PullDenied && d.blamesIdentity(m.Pool, n.Holds, record.Failure()) {
+				n.Pull = revision.NoVerdict
+			}
 		}
 	}
 	return nil
+}
+
+// blamesIdentity reports whether a refusal was of the pool's cloud identity, in which the revision has no part.
+func (d *delivery) blamesIdentity(p *cluster.Pool, id revision.ID, failure *proof.Result) bool {
+	if failure.Failure == v1alpha1.SandboxFailure || failure.Failure == v1alpha1.UntrustedCertificate || !d.byIdentity(p, failure.Image) {
+		return false
+	}
+	settings := d.ledger.Keyring(id)
+	_, hasLogin := settings.Lookup(failure.Image)
+	return !hasLogin && !settings.Mirrored(proof.Registry(failure.Image))
+}
+
+func (d *delivery) byIdentity(p *cluster.Pool, image string) bool {
+	advisor := d.Deriver.Input(d.view.Topology).Advisor()
+	return advisor != nil && advisor.RefusedPullFix(d.view.Topology, p.Pool, proof.Registry(image)) != ""
 }
 
 // expected returns the facts of a node that has not joined yet.
@@ -187,7 +205,7 @@ func (d *delivery) trialOf(m *member) (trial revision.Trial) {
 		settings, before := d.ledger.Keyring(trial.Revision), d.ledger.Keyring(cmp.Or(record.Running, record.Fallback))
 		for _, image := range proof.Images(m.Pool.Pool) {
 			// An identity is the kubelet's, and needs no restart.
-			if advisor := d.Deriver.Input(d.view.Topology).Advisor(); advisor == nil || advisor.RefusedPullFix(d.view.Topology, m.Pool.Pool, proof.Registry(image.Image)) == "" {
+			if !d.byIdentity(m.Pool, image.Image) {
 				unloaded, lost := settings.Unloaded(before, image.Image)
 				trial.Unloaded, trial.Lost = append(trial.Unloaded, unloaded...), trial.Lost || lost
 			}
