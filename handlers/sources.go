@@ -24,7 +24,7 @@ func (h *Handlers) BeforeClusterCreate(ctx context.Context, req *runtimehooksv1.
 
 // BeforeClusterUpgrade holds while new machines would fail: the derived Secret cannot be brought up to
 // date, the registry settings are rejected or known to fail, or nodes cannot pull the new version's images.
-// A hold here freezes the workers, so it is never for a fault of one node that a rollout would mend.
+// A hold here freezes the topology, so every cause must be one that an edit to a source, a push or an annotation ends.
 func (h *Handlers) BeforeClusterUpgrade(ctx context.Context, req *runtimehooksv1.BeforeClusterUpgradeRequest, resp *runtimehooksv1.BeforeClusterUpgradeResponse) {
 	object, err := h.readCluster(ctx, &req.Cluster)
 	switch {

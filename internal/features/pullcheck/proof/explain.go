@@ -119,7 +119,7 @@ func (v *View) refusal(r *Row, result *Result, cause, fix string) Advice {
 	case r.Pool.LiveRevision != "":
 		return Advice{cause, fix + "."}
 	case r.Pool.Kind == topology.ControlPlane:
-		return Advice{cause, fix + ". " + cluster.RolloutAdvice(v.Cluster)}
+		return Advice{cause, fix + ". " + v.rolloutAdvice()}
 	}
 	return Advice{cause, fix + ", then replace the node."}
 }
@@ -163,11 +163,20 @@ func (v *View) older(r *Row) string {
 	case behind, live && !delivered:
 		return text + " Live delivery mends that: see the Cluster's condition " + v1alpha1.NodeCredentialsDeliveredCondition + "."
 	case r.Pool.Kind == topology.ControlPlane:
-		return text + " " + cluster.RolloutAdvice(v.Cluster)
+		return text + " " + v.rolloutAdvice()
 	case r.Machine != nil && r.Pool.Kind != topology.External:
 		return text + fmt.Sprintf(" To replace its Machine, run: kubectl -n %s delete machine %s", r.Machine.Namespace, r.Machine.Name)
 	}
 	return text
+}
+
+// rolloutAdvice says how to replace the control plane's machines.
+func (v *View) rolloutAdvice() string {
+	if !v.UpgradePending() {
+		return cluster.RolloutAdvice(v.Cluster)
+	}
+	return fmt.Sprintf("The upgrade will replace the node, and Cluster API starts no other rollout before it. If only this node holds it, set the annotation %s to %s.",
+		v1alpha1.SkipChecksAnnotation, v.Cluster.Spec.Topology.Version)
 }
 
 func platformOf(r *Row) string {

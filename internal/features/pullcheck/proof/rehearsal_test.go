@@ -65,3 +65,13 @@ func TestWhatARehearsalDoesNotHold(t *testing.T) {
 		}
 	}
 }
+
+func TestNoRolloutIsAdvisedWhileAnUpgradeIsPending(t *testing.T) {
+	f := awaitingUpgrade()
+	if advice := f.rolloutAdvice(); !strings.Contains(advice, "skip-checks to v1.35.0+rke2r1") {
+		t.Errorf("got %q", advice)
+	}
+	if f.Cluster.Spec.Topology.Version = target; !strings.Contains(f.rolloutAdvice(), "rollout") || strings.Contains(f.rolloutAdvice(), "skip-checks") {
+		t.Errorf("with no upgrade, got %q", f.rolloutAdvice())
+	}
+}
