@@ -149,10 +149,11 @@ func (r *Reporter) judge(ctx context.Context, report *Report, object *clusterv1.
 	if message != "" {
 		report.Held, report.Reason, report.Message = true, v1alpha1.UpgradeHeldReason, message
 	}
-	if problem.As(err) != nil {
-		return nil
+	if problem.As(err) == nil {
+		return err
 	}
-	return err
+	// NodeCredentialsReady tells of a Problem.
+	return nil
 }
 
 // confirmDelivery reads the sources, since just after an edit the condition is still about the ones before.

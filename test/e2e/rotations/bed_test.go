@@ -199,12 +199,12 @@ func (b *bed) wait(condition string, status metav1.ConditionStatus, fragments ..
 	return found.Message
 }
 
-// stays outlasts the time that Latchkey would need for a further step.
-func (b *bed) stays(condition string, status metav1.ConditionStatus, fragments ...string) {
+// deliveryStays wants NodeCredentialsDelivered to be false for longer than Latchkey would need for a further step.
+func (b *bed) deliveryStays(fragments ...string) {
 	b.t.Helper()
-	b.wait(condition, status, fragments...)
-	b.must(sandbox.Holds(b.t.Context(), condition+" stays", 6*time.Second, func() error {
-		_, err := b.HasCondition(b.t.Context(), condition, status, fragments...)
+	b.wait(delivered, metav1.ConditionFalse, fragments...)
+	b.must(sandbox.Holds(b.t.Context(), delivered+" stays", 6*time.Second, func() error {
+		_, err := b.HasCondition(b.t.Context(), delivered, metav1.ConditionFalse, fragments...)
 		return err
 	}))
 }

@@ -58,7 +58,7 @@ func TestARejectionOutlastsPoolsThatGrowShrinkAndAreReplaced(t *testing.T) {
 	b.deleteMachine(b.Nodes("windows")[0].Name)
 	b.scale("new", 0)
 	b.scale("windows", 0)
-	b.stays(delivered, metav1.ConditionFalse, rejected)
+	b.deliveryStays(rejected)
 	b.waitAll("", b.first)
 	b.wantReached(typo, 1)
 }
@@ -95,7 +95,7 @@ spec:
 	b.wait(delivered, metav1.ConditionFalse, rejected, canary.Name)
 	b.stall.Store(false)
 	b.must(b.WaitSettled(ctx))
-	b.stays(delivered, metav1.ConditionFalse, rejected)
+	b.deliveryStays(rejected)
 	b.wantReached(fatal, 1)
 }
 
@@ -105,7 +105,7 @@ func TestAnOutageDuringTheCanarysProbeRejectsNothing(t *testing.T) {
 	b.registry.Close()
 	good := b.rotate()
 	b.wait(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionFalse, string(v1alpha1.RegistryUnreachable))
-	b.stays(delivered, metav1.ConditionFalse, v1alpha1.DeliveringReason, "trying it first")
+	b.deliveryStays(v1alpha1.DeliveringReason, "trying it first")
 	b.wantReached(good, 1)
 	b.must(b.registry.Reopen())
 	b.status(0, "demo --wait --for=delivered --timeout 3m", "3 of 3 nodes")
@@ -225,7 +225,7 @@ func TestARestartOfLatchkeyChangesNoConditionAndLosesNoRejection(t *testing.T) {
 	}
 	before := since()
 	b.must(b.s.Latchkey.Restart(ctx))
-	if b.stays(delivered, metav1.ConditionFalse, rejected); since() != before {
+	if b.deliveryStays(rejected); since() != before {
 		t.Error("the condition has had another status meanwhile")
 	}
 	b.wantReached(typo, 1)

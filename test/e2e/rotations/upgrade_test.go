@@ -89,7 +89,7 @@ func TestClustersThatTheFirstReleaseSetUpCarryOn(t *testing.T) {
 	atRest.wait(delivered, metav1.ConditionTrue, "3 of 3 nodes", "Revision: ")
 	trying.wait(delivered, metav1.ConditionFalse, canary.Name+" is trying it first", "Revision: ")
 	held.wait(delivered, metav1.ConditionTrue, "4 of 4 nodes", "Revision: ")
-	refused.stays(delivered, metav1.ConditionFalse, rejected, "Revision: ")
+	refused.deliveryStays(rejected, "Revision: ")
 	for _, b := range all {
 		// These wait for a Cluster to settle. The held one's machines are compared when it has.
 		if b != held {
