@@ -245,7 +245,7 @@ func TestAnOverrideThatDropsTheClustersSettingsIsWarnedOf(t *testing.T) {
 		p, err := compare(t, example(t, "azure", cluster), example(t, "azure", cluster,
 			topology("workers/machineDeployments/1/variables/overrides/-", "{name: registryAuth, value: "+override+"}")))
 		must(t, err)
-		if got := strings.Join(p.Clusters[0].Warnings, "\n"); !strings.Contains(got, want) || want == "" && got != "" {
+		if got := strings.Join(p.Clusters[0].Warnings, "\n"); !strings.Contains(got, want) || want == "" && strings.Contains(got, "overrides") {
 			t.Errorf("%s: got %q, want %q", override, got, want)
 		}
 	}

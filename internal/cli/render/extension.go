@@ -57,7 +57,8 @@ func checkExtensions(patch *clusterv1.ClusterClassPatch) error {
 		handler, extension, _ := strings.Cut(call.name, ".")
 		switch {
 		case call.name == "":
-		case !ours:
+		// A name is only a hint that the handler is misspelled.
+		case !ours && !strings.Contains(extension, v1alpha1.ExtensionName):
 			return fmt.Errorf("the patch %q calls %s, which belongs to another extension and cannot run without a management cluster. Render a copy of the class without that patch%s",
 				patch.Name, call.name, placeholderHint(call.name))
 		case handler != call.ours:
