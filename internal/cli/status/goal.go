@@ -8,6 +8,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 )
 
 // Goal is what "latchkey status" exits with 0 for.
@@ -45,9 +46,11 @@ func (report *Report) Missing(goal Goal) (missing string, hopeless bool) {
 		return "The Cluster has no pullCheck, so its nodes are unchecked.", true
 	case goal != Upgraded && report.Held, goal == Verified && !report.Verified, goal == Upgraded && report.Upgrading && report.Held:
 		return report.Message, false
+	case goal == Verified && strings.HasPrefix(report.Message, proof.NoneInScope):
+		return "No node is in the scope of pullCheck.images, so all are unchecked.", true
 	case goal != Open && report.Upgrading:
 		return "The upgrade to " + report.Version + " is under way.", false
-	case goal == Upgraded && report.unseen:
+	case goal == Upgraded && report.unseen, goal != Open && report.Restricted && report.unread:
 		return "Cluster API has not applied the Cluster's last edit yet.", false
 	}
 	return "", false

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -56,6 +57,8 @@ type Report struct {
 
 	// noLogins and noCheck say that the Cluster lacks registryAuth or pullCheck, and unseen that Cluster API has not applied it as it is.
 	noLogins, noCheck, unseen bool
+	// unread says that Cluster API has not even looked at the last edit, which may begin an upgrade.
+	unread bool
 }
 
 // Counts are the nodes in scope by verdict.
@@ -107,6 +110,10 @@ func (r *Reporter) Report(ctx context.Context, object *clusterv1.Cluster) (*Repo
 		report.Warnings = append(report.Warnings, "You may not read all that Latchkey goes by, so this is what its controllers last recorded.")
 		if declared, _ := cluster.Declared(ctx, r.Management, object, v1alpha1.PullCheckVariable); declared != nil || conditions.Has(object, v1alpha1.RegistryPullVerifiedCondition) {
 			report.recall(object, declared == nil || proof.Enforced(declared))
+		}
+		// Cluster API quotes the hook that holds an upgrade.
+		if c := cluster.Condition(object, clusterv1.ClusterTopologyReconciledCondition); c != nil && strings.Contains(c.Message, proof.RehearsalField) {
+			report.Held, report.Reason, report.Message = true, v1alpha1.UpgradeHeldReason, c.Message
 		}
 	}
 	if err != nil {
@@ -182,7 +189,7 @@ func newReport(object *clusterv1.Cluster) *Report {
 	}
 	report.noLogins, report.noCheck = !cluster.Names(object, v1alpha1.RegistryAuthVariable), !cluster.Names(object, v1alpha1.PullCheckVariable)
 	applied := cluster.Condition(object, clusterv1.ClusterTopologyReconciledCondition)
-	report.unseen = applied == nil || applied.Status != metav1.ConditionTrue
+	report.unread, report.unseen = applied == nil, applied == nil || applied.Status != metav1.ConditionTrue
 	for _, c := range object.Status.Conditions {
 		if slices.Contains(features.ConditionTypes(), c.Type) {
 			report.Conditions = append(report.Conditions, c)

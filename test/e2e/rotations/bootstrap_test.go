@@ -120,6 +120,8 @@ func TestAnUpgradeWaitsForItsImagesAndForLoginsThatWork(t *testing.T) {
 	image := "kube-proxy:" + sandbox.NextVersion + "-hostprocess"
 	b.waitUpgradeHeld(image, "no such image")
 	b.status(1, "demo", image)
+	b.addViewer()
+	b.status(1, "--as viewer demo", image)
 
 	t.Log("Two things are wrong at once: the password is revoked too.")
 	b.registry.Revoke(user, b.first)
@@ -134,11 +136,10 @@ func TestAnUpgradeWaitsForItsImagesAndForLoginsThatWork(t *testing.T) {
 	}
 }
 
-func TestStatusGoesByTheConditionsForSomeoneWhoMayNotReadSecrets(t *testing.T) {
-	b := newBootstrapBed(t)
-	b.start(sandbox.Windows(1))
-	b.wait(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)
-	b.must(b.Apply(t.Context(), []byte(`
+// addViewer lets the user "viewer" read Cluster API's objects, and no Secrets.
+func (b *bed) addViewer() {
+	b.t.Helper()
+	b.must(b.Apply(b.t.Context(), []byte(`
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: viewer}
@@ -149,6 +150,13 @@ kind: RoleBinding
 metadata: {name: viewer}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: viewer}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: viewer}]`)))
+}
+
+func TestStatusGoesByTheConditionsForSomeoneWhoMayNotReadSecrets(t *testing.T) {
+	b := newBootstrapBed(t)
+	b.start(sandbox.Windows(1))
+	b.wait(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)
+	b.addViewer()
 	b.status(0, "--as viewer demo --wait --for=verified --timeout 1m", "demo: open", "last recorded")
 	b.status(0, "--as viewer", "2/2")
 	b.status(1, "--as viewer demo --wait --for=delivered", "cannot be confirmed")

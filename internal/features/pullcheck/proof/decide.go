@@ -81,11 +81,14 @@ func (s *Survey) Decide(reached *Reached) Decision {
 	case late:
 		return verified("Every node that the upgrade waits for has pulled. Newer nodes count only if they fail.")
 	case len(s.Rows) == 0:
-		return verified("No node is in scope.")
+		return verified(NoneInScope)
 	default:
 		return verified("Every node in scope has pulled.")
 	}
 }
+
+// NoneInScope is the message of a decision that opens the gate although nothing has been checked.
+const NoneInScope = "No node is in scope."
 
 func verified(message string) Decision {
 	return Decision{Verified: true, Open: true, Reason: v1alpha1.VerifiedReason, Message: message}

@@ -13,6 +13,9 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 )
 
+// RehearsalField is named by each hold for a rehearsal.
+const RehearsalField = "pullCheck.beforeUpgrade"
+
 // Rehearsed is the controller's word to the hook about an upgrade that has not begun.
 type Rehearsed struct {
 	// Fingerprint covers what the outcome depends on in the management cluster.
@@ -87,8 +90,8 @@ func (s *Survey) Rehearsal(key []byte) (rows []Row, outcome *Rehearsed) {
 		rows = append(rows, r)
 		if f := (finding{enforced: Enforces(r.Pool.Pool), failed: r.Verdict == Failed}); !r.Proven() && (outcome.Message == "" || f.weight() > gravest.weight()) {
 			gravest, outcome.Holds = f, f.enforced
-			outcome.Message = "Before the upgrade, nodes must pull the images in pullCheck.beforeUpgrade. " +
-				strings.ReplaceAll(s.Explain(&r), "pullCheck.images", "pullCheck.beforeUpgrade.images")
+			outcome.Message = "Before the upgrade, nodes must pull the images in " + RehearsalField + ". " +
+				strings.ReplaceAll(s.Explain(&r), "pullCheck.images", RehearsalField+".images")
 		}
 	}
 	return rows, outcome
@@ -103,7 +106,7 @@ func (v *View) NeedsRehearsal() bool {
 func (v *View) RehearsalHold(state State) string {
 	switch r := state.Rehearsed; {
 	case r == nil || r.Fingerprint != v.rehearsalFingerprint():
-		return "Waiting for Latchkey to have nodes pull the images in pullCheck.beforeUpgrade. If this lasts, see the condition " + v1alpha1.RegistryPullVerifiedCondition
+		return "Waiting for Latchkey to have nodes pull the images in " + RehearsalField + ". If this lasts, see the condition " + v1alpha1.RegistryPullVerifiedCondition
 	case r.Holds:
 		return r.Message
 	}
