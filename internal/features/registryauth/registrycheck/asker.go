@@ -108,7 +108,12 @@ func (r *round) ask(q question) (answer, bool) {
 		})
 		// A login that was accepted the last time is not made to wait for others' mistakes.
 		risky := q.image == "" && q.login != registry.Login{} && (i.began.IsZero() || i.setbacks > 0)
-		if risky && a.refusals.TokensAt(now) < float64(a.inFlight+1) {
+		needed := a.inFlight + 1
+		if i.refused {
+			// Retries of a wrong password leave a turn for its correction.
+			needed++
+		}
+		if risky && a.refusals.TokensAt(now) < float64(needed) {
 			return r.queue(i, a, now)
 		}
 		i.queued, i.waiters = time.Time{}, map[string]func(){}

@@ -114,13 +114,13 @@ func askerOn(dialer netguard.Dialer) (*asker, *clocktesting.FakeClock) {
 
 // await makes passes as a controller would. It returns false if no answer is on its way, and one is still missing.
 func await(a *asker, checks []check) (reconcile.Outcome, bool) {
-	return awaitSince(a, checks, time.Time{})
+	return awaitAs(round{asker: a}, checks)
 }
 
-func awaitSince(a *asker, checks []check, goodSince time.Time) (reconcile.Outcome, bool) {
+func awaitAs(first round, checks []check) (reconcile.Outcome, bool) {
 	for {
-		woken := make(chan struct{}, parallelQuestions)
-		r := &round{asker: a, goodSince: goodSince, wake: func() { woken <- struct{}{} }}
+		r, woken := first, make(chan struct{}, parallelQuestions)
+		r.wake = func() { woken <- struct{}{} }
 		if rep, complete := r.run(checks); complete || r.inFlight == 0 {
 			return rep.outcome(), complete
 		}
@@ -270,7 +270,7 @@ func TestAChangeIsNotLetThroughOnAnOldAnswer(t *testing.T) {
 	await(a, checks)
 	r.Revoke("ann", "right")
 	clock.Step(2 * freshFor)
-	if got, _ := awaitSince(a, checks, clock.Now().Add(-freshFor)); got.Reason != v1alpha1.LoginRefusedReason {
+	if got, _ := awaitAs(round{asker: a, goodSince: clock.Now().Add(-freshFor)}, checks); got.Reason != v1alpha1.LoginRefusedReason {
 		t.Errorf("a revoked login gets %+v", got)
 	}
 }
@@ -309,5 +309,17 @@ func TestAnotherPathOfAMirrorIsAnotherQuestionAboutAnImage(t *testing.T) {
 	right, wrong := registry.Endpoint{Host: host, URL: "https://" + host + "/v2/hub"}, registry.Endpoint{Host: host, URL: "https://" + host + "/v2/hbu"}
 	if right.Question("app:1") == wrong.Question("app:1") || right.Question("") != wrong.Question("") {
 		t.Error("the path must count for an image, and not for a login")
+	}
+}
+
+func TestRetriesOfAWrongPasswordDoNotDelayItsCorrection(t *testing.T) {
+	r, n := startRegistry(t, testregistry.Basic)
+	a, clock := askerOn(n.dialer(false))
+	for range 2 * refusalBurst {
+		clock.Step(time.Second)
+		awaitAs(round{asker: a, retried: clock.Now()}, planFor(t, r.CA().PEM(), "wrong", "probe/2022:1", ""))
+	}
+	if got, answered := await(a, planFor(t, r.CA().PEM(), "right", "probe/2022:1", "")); !answered || got.Status != metav1.ConditionTrue {
+		t.Errorf("got %+v, answered: %t", got, answered)
 	}
 }
