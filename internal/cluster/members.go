@@ -131,3 +131,19 @@ func (index *nodeIndex) take(name, providerID string) *corev1.Node {
 	}
 	return node
 }
+
+// PullSecretsOf names, for a message, the Secret that holds a pool's logins.
+func (v *View) PullSecretsOf(p *Pool) string {
+	var names []string
+	if auth := p.Variables.RegistryAuth; auth != nil && p.In(auth.Nodes) {
+		for _, secret := range auth.PullSecrets {
+			if p.In(secret.Nodes) {
+				names = append(names, secret.Name)
+			}
+		}
+	}
+	if len(names) != 1 {
+		return "a Secret in registryAuth.pullSecrets"
+	}
+	return "Secret " + v.Cluster.Namespace + "/" + names[0]
+}

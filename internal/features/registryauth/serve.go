@@ -46,7 +46,7 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 		latest[pool] = l.AddSettings(k, p.Now)
 	}
 	for _, pool := range pools {
-		adopt(l, pool, secret)
+		adopt(l, v, pool, secret)
 	}
 
 	findings, on := s.checker.Findings(p, v, l, latest)
@@ -62,7 +62,7 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 				id = record.Latest
 			}
 			if id != "" && (record == nil || !record.Gone.IsZero()) == isNew {
-				l.Offer(pool.ID(), traitsOf(pool), id)
+				l.Offer(pool.ID(), traitsOf(v, pool), id)
 			}
 		}
 	}
@@ -77,12 +77,15 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 	return nil
 }
 
-func traitsOf(p *cluster.Pool) revision.Traits {
-	return revision.Traits{Shape: registry.Shape(p.Pool), Live: live.Serves(p), Checked: len(proof.Images(p.Pool)) > 0}
+func traitsOf(v *cluster.View, p *cluster.Pool) revision.Traits {
+	return revision.Traits{
+		Title: p.String(), Sources: v.PullSecretsOf(p),
+		Shape: registry.Shape(p.Pool), Live: live.Serves(p), Checked: len(proof.Images(p.Pool)) > 0,
+	}
 }
 
 // adopt starts a pool that has no record from the bundle that it is served. The first release kept no records.
-func adopt(l *ledger.Ledger, pool *cluster.Pool, secret *corev1.Secret) {
+func adopt(l *ledger.Ledger, v *cluster.View, pool *cluster.Pool, secret *corev1.Secret) {
 	key := ledger.Key(pool)
 	if l.Pools[pool.ID()] != nil || secret.Data[key] == nil {
 		return
@@ -91,7 +94,7 @@ func adopt(l *ledger.Ledger, pool *cluster.Pool, secret *corev1.Secret) {
 	content, _ := node.Unpack(key, secret.Data[key])
 	stored := store.ReadRevisions(secret.Annotations)[key]
 	if id := l.AddBundle(pool.Pool, content, cmp.Or(stored.LoginsSince, stored.Since, secret.CreationTimestamp.Time)); id != "" {
-		l.Adopt(pool.ID(), traitsOf(pool), id, stored.Since.Sub(secret.CreationTimestamp.Time) > time.Minute)
+		l.Adopt(pool.ID(), traitsOf(v, pool), id, stored.Since.Sub(secret.CreationTimestamp.Time) > time.Minute)
 	}
 }
 

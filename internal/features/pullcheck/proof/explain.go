@@ -62,7 +62,10 @@ func (v *View) Advise(r *Row, result *Result) Advice {
 			advice.Fix += "\n" + older
 		}
 	default:
-		advice.Fix = strings.TrimSpace(advice.Fix + " " + v.older(r))
+		// A node that rehearses is in service, and an image of the next version is no reason to replace it.
+		if !r.Rehearsal {
+			advice.Fix = strings.TrimSpace(advice.Fix + " " + v.older(r))
+		}
 	}
 	return advice
 }
@@ -72,12 +75,12 @@ func (v *View) advise(r *Row, result *Result) Advice {
 	status := fmt.Sprintf("For the kubelet's words, run: latchkey status -n %s %s -o wide", v.Cluster.Namespace, v.Cluster.Name)
 	switch result.Failure {
 	case v1alpha1.NoLogin:
-		return v.refusal(r, result, "the node has no login for "+host, "Add one to "+v.pullSecrets(r))
+		return v.refusal(r, result, "the node has no login for "+host, "Add one to "+v.PullSecretsOf(r.Pool))
 	case v1alpha1.WrongLogin:
-		return v.refusal(r, result, host+" refused the node's login", "Correct it in "+v.pullSecrets(r))
+		return v.refusal(r, result, host+" refused the node's login", "Correct it in "+v.PullSecretsOf(r.Pool))
 	case v1alpha1.NoPermission:
 		return v.refusal(r, result, host+" does not let the node's login read that repository",
-			"Check the image's name, and grant the login access or put another in "+v.pullSecrets(r))
+			"Check the image's name, and grant the login access or put another in "+v.PullSecretsOf(r.Pool))
 	case v1alpha1.NoSuchImage:
 		return Advice{host + " has no such image", "Push it, or correct its name in pullCheck.images."}
 	case v1alpha1.WrongPlatform:
@@ -129,21 +132,6 @@ func (v *View) identityFix(r *Row, result *Result) string {
 		return ""
 	}
 	return v.Advisor.RefusedPullFix(v.Topology, r.Pool.Pool, Registry(result.Image))
-}
-
-func (v *View) pullSecrets(r *Row) string {
-	var names []string
-	if auth := r.Pool.Variables.RegistryAuth; auth != nil && r.Pool.In(auth.Nodes) {
-		for _, secret := range auth.PullSecrets {
-			if r.Pool.In(secret.Nodes) {
-				names = append(names, secret.Name)
-			}
-		}
-	}
-	if len(names) != 1 {
-		return "a Secret in registryAuth.pullSecrets"
-	}
-	return "Secret " + v.Cluster.Namespace + "/" + names[0]
 }
 
 // older tells of a node whose bundle is not the one that new machines get, or is empty.

@@ -26,6 +26,7 @@ func (f *fleet) rehearse(failure v1alpha1.PullFailure) (nodes []string, hold str
 	rows, _ := f.survey().Rehearsal(f.state.Key)
 	for i := range rows {
 		record := rows[i].Conclude(FailAll(rows[i].Images, failure, ""), f.now)
+		record.Older = true
 		metav1.SetMetaDataAnnotation(&f.node(rows[i].Name()).ObjectMeta, rows[i].Annotation(), record.Encode(f.state.Key))
 		nodes = append(nodes, rows[i].Name())
 	}
@@ -41,7 +42,7 @@ func TestOneNodeOfEachKindRehearsesAnUpgrade(t *testing.T) {
 		t.Error("the upgrade is not held before the controller has spoken")
 	}
 	nodes, hold := f.rehearse(v1alpha1.NoSuchImage)
-	if len(nodes) != 3 || !strings.Contains(hold, "kube-proxy:v1.35.0_rke2r1") || !strings.Contains(hold, "pullCheck.beforeUpgrade.images") {
+	if len(nodes) != 3 || !strings.Contains(hold, "kube-proxy:v1.35.0_rke2r1") || !strings.Contains(hold, "pullCheck.beforeUpgrade.images") || strings.Contains(hold, "older bundle") {
 		t.Errorf("%q rehearse, and the hold is %q", nodes, hold)
 	}
 	if again, hold := f.rehearse(""); hold != "" || !slices.Equal(again, nodes) {

@@ -138,6 +138,8 @@ func pullOf(failure *proof.Result) revision.Pull {
 		return revision.WrongLogin
 	case v1alpha1.NoLogin, v1alpha1.NoPermission, v1alpha1.UntrustedCertificate:
 		return revision.PullDenied
+	case v1alpha1.NoSuchImage:
+		return revision.PullMissing
 	case v1alpha1.TimedOut, v1alpha1.RateLimited, v1alpha1.RegistryUnreachable, v1alpha1.DNSFailure, v1alpha1.PodRefused, v1alpha1.PodAltered:
 		return revision.NoVerdict
 	default:
@@ -209,6 +211,10 @@ func (d *delivery) trialOf(m *member) (trial revision.Trial) {
 				unloaded, lost := settings.Unloaded(before, image.Image)
 				trial.Unloaded, trial.Lost = append(trial.Unloaded, unloaded...), trial.Lost || lost
 			}
+		}
+		// The first release's bundles are not read for their sandbox image.
+		if running := d.ledger.Revisions[record.Running]; running != nil && running.Only == "" {
+			trial.Unloaded = append(trial.Unloaded, settings.UnloadedSandbox(before, d.ledger.Accepted)...)
 		}
 	default:
 	}

@@ -59,7 +59,7 @@ func TestAnOutageIsNoVerdictOnARevision(t *testing.T) {
 	}{
 		{v1alpha1.WrongLogin, "", revision.WrongLogin},
 		{v1alpha1.UntrustedCertificate, "", revision.PullDenied},
-		{v1alpha1.NoSuchImage, "", revision.PullFailed},
+		{v1alpha1.NoSuchImage, "", revision.PullMissing},
 		{v1alpha1.SandboxFailure, "failed to get sandbox image: 401 Unauthorized", revision.WrongLogin},
 		{v1alpha1.SandboxFailure, "failed to get sandbox image: connection refused", revision.NoVerdict},
 		{v1alpha1.RegistryUnreachable, "", revision.NoVerdict},

@@ -205,3 +205,14 @@ certificateAuthorities: [{registry: z.test, secret: {name: ca}}]`),
 	equal(t, "mirrored", []bool{true, false}, []bool{k.Mirrored("quay.io"), k.Mirrored("z.test")})
 	equal(t, "a printed login", "the login of z", fmt.Sprintf("%+v", *z))
 }
+
+func TestANewSandboxImageIsUnloadedUntilSomeWayHasVouchedForIt(t *testing.T) {
+	with := func(image string) *Keyring {
+		return keyringOf(t, poolWith(t, `{sandboxImage: "`+image+`", mirrors: [{registry: a.example.com, endpoints: [{url: "https://b.example.com"}]}]}`))
+	}
+	before, now := with("a.example.com/pause:1"), with("a.example.com/pause:2")
+	questions := now.UnloadedSandbox(before, nil)
+	equal(t, "questions, for the mirror and its fallback", 2, len(questions))
+	equal(t, "questions once the fallback has it", 0, len(now.UnloadedSandbox(before, questions[1:])))
+	equal(t, "questions about the image that containerd has", 0, len(now.UnloadedSandbox(now, nil)))
+}

@@ -93,3 +93,18 @@ func (k *Keyring) Unloaded(before *Keyring, image string) (questions []string, l
 	}
 	return questions, lost
 }
+
+// UnloadedSandbox returns the Questions about a sandbox image that differs from the one before, unless
+// one of them is among the accepted. containerd goes on with the old image until it restarts.
+func (k *Keyring) UnloadedSandbox(before *Keyring, accepted []string) (questions []string) {
+	if k.sandboxImage == "" || k.sandboxImage == before.sandboxImage {
+		return nil
+	}
+	for _, way := range k.Ways(k.sandboxImage, false) {
+		if slices.Contains(accepted, way.Question(k.sandboxImage)) {
+			return nil
+		}
+		questions = append(questions, way.Question(k.sandboxImage))
+	}
+	return questions
+}

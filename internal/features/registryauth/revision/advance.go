@@ -2,6 +2,7 @@ package revision
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -48,6 +49,8 @@ const (
 	NoVerdict Pull = iota
 	Pulled
 	PullFailed
+	// PullMissing is an image that was not found, for which a mirror may be to blame.
+	PullMissing
 	// PullDenied is a failure that the settings are a likely cause of.
 	PullDenied
 	WrongLogin
@@ -75,10 +78,14 @@ func (s *State) observe(fleet *Fleet) {
 		if p == nil || r == nil || n.Leaving || r.isCanary(n) && p.Next == n.Holds && p.Served != n.Holds {
 			continue
 		}
+		foundBefore := func(other Node) bool {
+			return other.Pool == n.Pool && other.Holds == p.Fallback && other.Pull == Pulled
+		}
+		refused := n.Pull >= PullDenied || n.Pull == PullMissing && slices.ContainsFunc(fleet.Nodes, foundBefore)
 		switch probation := p.Served == n.Holds && p.Fallback != "" && r.Rejection == nil; {
 		case probation && n.Pull == Pulled:
 			s.proved(n.Holds)
-		case probation && n.Pull >= PullDenied && !r.Pulled && n.Probed.After(s.Retried):
+		case probation && refused && !r.Pulled && n.Probed.After(s.Retried):
 			s.reject(p, n.Holds, ByMachine, "Node "+n.Name+" was the first to be checked with it, and could not pull the probe image.")
 		case n.Pull == WrongLogin && !n.Advisory:
 			failing[n.Holds] = cmp.Or(failing[n.Holds], n.Name)
@@ -124,7 +131,7 @@ func (s *State) rejectRelatives() {
 		for _, p := range s.present() {
 			r := s.Revisions[p.Latest]
 			if same := shared(rejection.Changes, s.changes(p, p.Latest)); len(same) > 0 && r.Rejection == nil && !r.Pulled && !s.checked(p.Latest) {
-				r.Rejection = &Rejection{By: ByRelative, Changes: same, Cause: "It shares a change with the revision of pool " + name + ". " + rejection.Cause}
+				r.Rejection = &Rejection{By: ByRelative, Changes: same, Cause: "It shares a change with the revision of " + cmp.Or(found.Title, name) + ". " + rejection.Cause}
 			}
 		}
 	}

@@ -165,7 +165,7 @@ func (s *State) judgeCanary(t *trial, fleet *Fleet, now time.Time) {
 	case blind && n.Trial.Lost:
 		reject("it has lost its login for the probe image, and pulls only until containerd restarts")
 	case blind && (!overdue || !slices.ContainsFunc(t.pools, func(p *Pool) bool { return p.Latest != t.id })):
-		t.Waiting += " Its containerd still has the old login, so a pull proves nothing, and no registry has vouched for the new one. " +
+		t.Waiting += " Its containerd still has the old login or sandbox image, so a pull proves nothing, and no registry has vouched for the new one. " +
 			"Restart containerd there, or set registryAuth.live.restartContainerd."
 	case installed && !blind && (!n.Checked || n.Pull == Pulled):
 		if t.Passed == nil {

@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,7 +16,7 @@ func (s *State) Hold() (reason, message string) {
 		var names []string
 		for name, p := range s.present() {
 			if has(p) {
-				names = append(names, name)
+				names = append(names, cmp.Or(p.Title, name))
 			}
 		}
 		return problem.List(names)
@@ -30,15 +31,15 @@ func (s *State) Hold() (reason, message string) {
 				meanwhile += " The machines of " + withheld + " wait, because they would get the same change."
 			}
 			return v1alpha1.RevisionRejectedReason, fmt.Sprintf(
-				"The newest revision of the registry settings (for %s) is rejected. %s %s Correct the Secret or the variable, or give the annotation %s a new value to try again.",
-				pools(func(other *Pool) bool { return other.Latest == p.Latest }), rejection.Cause, meanwhile, v1alpha1.RetryDeliveryAnnotation)
+				"The newest revision of the registry settings (for %s) is rejected. %s %s Correct %s or the variable, or give the annotation %s a new value to try again.",
+				pools(func(other *Pool) bool { return other.Latest == p.Latest }), rejection.Cause, meanwhile, cmp.Or(p.Sources, "the Secret"), v1alpha1.RetryDeliveryAnnotation)
 		}
 	}
 	for _, p := range s.present() {
 		if cause := s.Revisions[p.Served].knownToFail(); cause != "" {
 			return v1alpha1.RevisionFailingReason, fmt.Sprintf(
-				"The registry settings that new machines get (in %s) are known to fail. %s Put a current login in the Secret.",
-				pools(func(other *Pool) bool { return other.Served == p.Served }), cause)
+				"The registry settings that new machines get (in %s) are known to fail. %s Put a current login in %s.",
+				pools(func(other *Pool) bool { return other.Served == p.Served }), cause, cmp.Or(p.Sources, "the Secret"))
 		}
 	}
 	return "", ""
@@ -91,5 +92,5 @@ func (s *State) Unchecked() string {
 	if hosts.Len() == 0 {
 		return ""
 	}
-	return "the registry check has no answer about the logins for " + problem.List(sets.List(hosts)) + "."
+	return "the registry check has not accepted the logins for " + problem.List(sets.List(hosts)) + "."
 }

@@ -93,6 +93,23 @@ func TestTheRegistryLiftsOnlyItsOwnRejectionAndNotBySilence(t *testing.T) {
 	w.wantAllHold(t, id)
 }
 
+func TestAMissingImageRejectsARevisionOnlyIfOlderNodesFindIt(t *testing.T) {
+	for others, want := range map[Pull]string{Pulled: rejected, PullMissing: ""} {
+		w := newWorld(false, false)
+		id := w.edit("main", good)
+		w.pool("windows").replicas++
+		w.derive()
+		w.scale()
+		for _, n := range w.nodes {
+			if n.Pull, n.Probed = others, w.now; n.Holds == id {
+				n.Pull = PullMissing
+			}
+		}
+		w.watch()
+		w.wantHold(t, want, "")
+	}
+}
+
 func TestASecondTypoDoesNotFallBackOnTheFirst(t *testing.T) {
 	w := newWorld(false, false)
 	stable := w.sources["main"]

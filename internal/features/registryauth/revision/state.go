@@ -35,6 +35,9 @@ type State struct {
 
 // Traits are what the variables and the templates say about a pool.
 type Traits struct {
+	// Title and Sources are for messages: the pool, and the Secrets that hold its logins.
+	Title   string `json:"title,omitempty"`
+	Sources string `json:"sources,omitempty"`
 	// Shape is equal for pools that get the same bundle from the same settings.
 	Shape string `json:"shape"`
 	// Live says that its running nodes follow changes, and Checked that a pull check covers it.
