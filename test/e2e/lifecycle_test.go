@@ -66,7 +66,10 @@ func TestWithoutTheReadinessGateClusterAPIReportsThatAfterClusterUpgradeBlocks(t
 		return err
 	}))
 
-	must(t, c.ChangeSources(ctx, func() error { return c.PutPullSecret(ctx, "pull-secret", login.Host, login.User, login.Password) }))
+	// That worker has had the typo rejected, so the next gets the password before it.
+	_, err = c.WaitCondition(ctx, v1alpha1.NodeCredentialsReadyCondition, metav1.ConditionFalse, v1alpha1.RevisionRejectedReason, "Secret "+c.Namespace+"/pull-secret")
+	must(t, err)
+	must(t, c.PutPullSecret(ctx, "pull-secret", login.Host, login.User, login.Password))
 	must(t, s.Client.Delete(ctx, &machines[0]))
 	must(t, c.WaitSettled(ctx))
 	_, err = c.WaitCondition(ctx, v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)

@@ -35,7 +35,7 @@ current-context: c
 contexts: [{name: c, context: {cluster: c, user: u}}]
 clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}]
 users: [{name: u, user: {tokenFile: %q}}]`, workload.URL, token)}))
-	must(t, c.Create(ctx, sandbox.Spec{Cloud: sandbox.OpenStack, Variables: sandbox.Variables{"cloudConfig": "{}"}}))
+	must(t, c.Create(ctx, sandbox.Spec{Variables: sandbox.Variables{"pullCheck": "images: [{image: example.com/probe}]"}}))
 	cluster, err := c.Get(ctx)
 	must(t, err)
 	must(t, s.Client.Status().Patch(ctx, cluster, client.RawPatch(types.MergePatchType,

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +13,11 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/ledger"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 )
 
-// These keys hold random salt, so no two derivations give the same value.
+// These keys hold random salt, so no two derivations give the same value. Nor do the ledger's, which hold times.
 const (
 	saltKey       = "salt"
 	cloudStateKey = "state.json"
@@ -46,7 +48,9 @@ func newOutput(server *sandbox.APIServer, namespace, name string, from *source) 
 func (o *output) read(ctx context.Context) (map[string][]byte, error) {
 	secret := &corev1.Secret{}
 	err := o.server.Client.Get(ctx, o.key, secret)
-	maps.DeleteFunc(secret.Data, func(key string, _ []byte) bool { return key == saltKey || key == cloudStateKey })
+	maps.DeleteFunc(secret.Data, func(key string, _ []byte) bool {
+		return key == saltKey || key == cloudStateKey || strings.HasPrefix(key, ledger.KeyPrefix)
+	})
 	return secret.Data, err
 }
 
