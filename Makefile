@@ -3,8 +3,9 @@
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 
-# With one setting for all, the upstream programs and Latchkey share Go's build cache.
+# With one setting for all, the upstream programs, the tests and the release share Go's build cache.
 export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
 export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH)
 # Without a shell of its own, the make of macOS looks programs up on the PATH that it was started with.
 SHELL := /usr/bin/env sh
@@ -52,10 +53,11 @@ test-all: tools
 # One scenario for each controller.
 RACE_SCENARIOS := TestOnePullSecretReaches|TestAWrongPassword|TestTheRegistryCheck|TestTheSkipAnnotation|TestCloudConfigIsDeliveredRepaired|TestEachCalico
 
+# The model test is slow under the detector, and shares nothing between goroutines.
 test-race: tools ## Run the unit tests, and each controller in the sandbox, under the race detector
 	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \
 	echo "Running the unit tests under the race detector"; \
-	CGO_ENABLED=1 go test -short -race -timeout=20m -p=$(PACKAGES_AT_ONCE) ./... && \
+	CGO_ENABLED=1 go test -short -race -skip=TestNoHistory -timeout=20m -p=$(PACKAGES_AT_ONCE) ./... && \
 	LATCHKEY_RACE=1 go test -count=1 -timeout=20m -parallel=$(TESTS_AT_ONCE) -run '^($(RACE_SCENARIOS))' ./test/e2e
 
 # The Linux installer is left to its own test, which gives shellcheck the parts as one script.

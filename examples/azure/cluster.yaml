@@ -41,5 +41,6 @@ spec:
         - image: contoso.azurecr.io/probe/pause:3.10
           nodes: Workers
         - image: registry.example.com/probe/pause:3.10
+          nodes: All
     - name: windowsCalico
       value: {}

@@ -41,6 +41,6 @@ spec:
       value:
         images:
         - image: registry.example.com/probe/pause:3.10
-          nodes: Workers
+          nodes: All
     - name: windowsCalico
       value: {}

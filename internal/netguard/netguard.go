@@ -1,6 +1,6 @@
 // Package netguard makes the connections from the management cluster to addresses that tenants choose.
 //
-// Without it, a registry or a Keystone URL could point Latchkey at its own pod or at the cloud's
+// Without it, the URL of a registry or of a cloud could point Latchkey at its own pod or at the cloud's
 // metadata service.
 package netguard
 

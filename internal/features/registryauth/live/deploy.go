@@ -128,10 +128,12 @@ func (d *delivery) deployDaemonSet(ctx context.Context, p *cluster.Pool, current
 	if current == nil {
 		return d.workload.Create(ctx, wanted)
 	}
-	// What admission changes, such as an image's registry, is not fought over. Only a new wish is written.
-	if wanted.Spec.Template.Annotations[updater.SpecAnnotation] == current.Spec.Template.Annotations[updater.SpecAnnotation] {
+	// Only another image replaces the pods. Upgrading Latchkey must not, and what admission changes is not fought over.
+	image := wanted.Annotations[updater.ImageAnnotation]
+	if image == cmp.Or(current.Annotations[updater.ImageAnnotation], current.Spec.Template.Spec.Containers[0].Image) {
 		return nil
 	}
+	metav1.SetMetaDataAnnotation(&current.ObjectMeta, updater.ImageAnnotation, image)
 	current.Spec = wanted.Spec
 	return d.workload.Update(ctx, current)
 }

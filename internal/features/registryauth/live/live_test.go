@@ -16,6 +16,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/test/released"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -107,5 +108,26 @@ func TestTheFirstReleasesTrialsCarryOn(t *testing.T) {
 		if r := l.Revisions[id]; (r.Canary != nil) != want.canary || (r.Rejection != nil) != want.rejected {
 			t.Errorf("%s: got the canary %v and the rejection %v", phase, r.Canary, r.Rejection)
 		}
+	}
+}
+
+func TestOnlyAnotherImageReplacesTheUpdaters(t *testing.T) {
+	settings := &v1alpha1.LiveUpdate{LinuxImage: "example.com/a"}
+	p := &cluster.Pool{Pool: &topology.Pool{OS: topology.Linux, Variables: v1alpha1.Variables{RegistryAuth: &v1alpha1.RegistryAuth{Live: settings}}}}
+	// The first release did not record the image.
+	current := updater.DaemonSet(p.Pool)
+	current.Annotations = nil
+	c := fake.NewClientBuilder().WithObjects(current).Build()
+	d := &delivery{workload: reconcile.NewWorkload(c, c, nil)}
+	for _, step := range []struct {
+		wanted, admitted string
+		written          bool
+	}{{"example.com/a", "example.com/a", false}, {"example.com/b", "mirror.example.com/b", true}, {"example.com/b", "", false}} {
+		before := current.ResourceVersion
+		settings.LinuxImage = step.wanted
+		if err := d.deployDaemonSet(t.Context(), p, current); err != nil || (current.ResourceVersion != before) != step.written {
+			t.Fatalf("%+v: got version %s after %s, %v", step, current.ResourceVersion, before, err)
+		}
+		current.Spec.Template.Spec.Containers[0].Image = step.admitted
 	}
 }

@@ -28,9 +28,8 @@ const (
 // a label with this prefix, so a node cannot ask for another pool's logins.
 const PoolLabel = "latchkey.node-restriction.kubernetes.io/pool"
 
-// SpecAnnotation on a pod template is a hash of the pod's spec and its script. A running script does
-// not notice that its file has changed, so a new one needs new pods.
-const SpecAnnotation = v1alpha1.Prefix + "spec"
+// ImageAnnotation on a DaemonSet is the image that was asked for, before admission could change it.
+const ImageAnnotation = v1alpha1.Prefix + "image"
 
 const (
 	bundleSuffix = ".bundle"
@@ -107,9 +106,7 @@ func DaemonSet(p *topology.Pool) *appsv1.DaemonSet {
 			Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("16Mi")}},
 		}},
 	}
-	script := linuxScript
 	if p.OS == topology.Windows {
-		script = windowsScript
 		runOnWindows(&pod, cmp.Or(settings.WindowsImage, DefaultWindowsImage))
 	} else {
 		runOnLinux(&pod, cmp.Or(settings.LinuxImage, DefaultLinuxImage))
@@ -117,8 +114,10 @@ func DaemonSet(p *topology.Pool) *appsv1.DaemonSet {
 
 	labels := Labels()
 	labels[v1alpha1.Prefix+"pool"] = name
+	meta := Meta(name)
+	metav1.SetMetaDataAnnotation(&meta, ImageAnnotation, pod.Containers[0].Image)
 	return &appsv1.DaemonSet{
-		ObjectMeta: Meta(name),
+		ObjectMeta: meta,
 		Spec: appsv1.DaemonSetSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
@@ -126,7 +125,7 @@ func DaemonSet(p *topology.Pool) *appsv1.DaemonSet {
 				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))},
 			},
 			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: map[string]string{SpecAnnotation: shortHash(append([]byte(pod.String()), script...))}},
+				ObjectMeta: metav1.ObjectMeta{Labels: labels},
 				Spec:       pod,
 			},
 		},
