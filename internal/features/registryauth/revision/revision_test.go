@@ -97,7 +97,7 @@ func TestAMissingImageRejectsARevisionOnlyIfOlderNodesFindIt(t *testing.T) {
 	for others, want := range map[Pull]string{Pulled: rejected, PullMissing: ""} {
 		w := newWorld(false, false)
 		id := w.edit("main", good)
-		w.pool("windows").replicas++
+		w.windowsPool().replicas++
 		w.derive()
 		w.scale()
 		for _, n := range w.nodes {
@@ -117,7 +117,7 @@ func TestASecondTypoDoesNotFallBackOnTheFirst(t *testing.T) {
 		w.edit("main", typo)
 		w.settle()
 	}
-	w.pool("windows").replicas++
+	w.windowsPool().replicas++
 	w.settle()
 	w.wantHold(t, rejected, "was the first to be checked")
 	if served := w.Pools["linux"].Served; served != stable {
@@ -250,7 +250,7 @@ func TestAPullWithALoginThatContainerdHasNotLoadedProvesNothing(t *testing.T) {
 
 func TestAPoolWithoutACheckFollowsTheVerdictOnAChangeThatItShares(t *testing.T) {
 	w := newWorld(true, false)
-	w.pool("windows").source = "windows"
+	w.windowsPool().source = "windows"
 	set := func(shared, own string, k kind) {
 		for source, id := range map[string]ID{"main": ID(shared), "windows": ID(shared + "+" + own)} {
 			w.sources[source], w.kinds[id] = id, good
@@ -262,13 +262,13 @@ func TestAPoolWithoutACheckFollowsTheVerdictOnAChangeThatItShares(t *testing.T) 
 	}
 	set("a", "b", good)
 	set("a2", "b2", nodeFault)
-	if w.pool("windows").gone = true; w.reached["a2"].Len() > 0 {
+	if w.windowsPool().gone = true; w.reached["a2"].Len() > 0 {
 		t.Errorf("the shared change has reached %v", w.reached["a2"])
 	}
 	w.settle()
 	w.wantHold(t, rejected, "shares a change")
 
-	w.pool("windows").gone = false
+	w.windowsPool().gone = false
 	w.settle()
 	set("a2", "b3", good)
 	if w.holders("a2") != 3 {

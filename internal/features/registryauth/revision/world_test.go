@@ -83,8 +83,8 @@ func (w *world) edit(source string, k kind) ID {
 	return id
 }
 
-func (w *world) pool(name string) *worldPool {
-	return w.pools[slices.IndexFunc(w.pools, func(p *worldPool) bool { return p.name == name })]
+func (w *world) windowsPool() *worldPool {
+	return w.pools[slices.IndexFunc(w.pools, func(p *worldPool) bool { return p.name == "windows" })]
 }
 
 func (w *world) current() map[string]ID {
