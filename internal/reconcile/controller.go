@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
@@ -54,6 +55,10 @@ func (e *Env) Start(c *Controller) error {
 		ReconciliationTimeout:   time.Minute,
 		// The default backs off for 16 minutes, which would outlast the outage that caused it.
 		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 30*time.Second),
+		// This is the default queue without its logger: from verbosity 5 it prints its items outside its lock, a data race.
+		NewQueue: func(name string, limiter workqueue.TypedRateLimiter[ctrl.Request]) Queue {
+			return priorityqueue.New(name, func(o *priorityqueue.Opts[ctrl.Request]) { o.RateLimiter = limiter })
+		},
 	}
 	if c.Slow {
 		options.MaxConcurrentReconciles = max(e.Concurrency, slowWorkers)
