@@ -12,14 +12,13 @@ import (
 
 // Hold returns why no upgrade should start, as the reason and the message of a condition, or two empty strings.
 func (s *State) Hold() (reason, message string) {
-	pools := func(has func(*Pool) bool) string {
-		var names []string
+	pools := func(has func(*Pool) bool) (names []string) {
 		for name, p := range s.present() {
 			if has(p) {
 				names = append(names, cmp.Or(p.Title, name))
 			}
 		}
-		return problem.List(names)
+		return names
 	}
 	for _, p := range s.present() {
 		if rejection := s.Revisions[p.Latest].Rejection; rejection != nil {
@@ -27,19 +26,19 @@ func (s *State) Hold() (reason, message string) {
 			if p.Served == p.Latest {
 				meanwhile = "There is no earlier revision to give to new machines."
 			}
-			if withheld := pools(func(other *Pool) bool { return other.Withheld }); withheld != "" {
-				meanwhile += " The machines of " + withheld + " wait, because they would get the same change."
+			if withheld := pools(func(other *Pool) bool { return other.Withheld }); len(withheld) > 0 {
+				meanwhile += " The machines of " + problem.List(withheld) + " wait, because they would get the same change."
 			}
 			return v1alpha1.RevisionRejectedReason, fmt.Sprintf(
 				"The newest revision of the registry settings (for %s) is rejected. %s %s Correct %s or the variable, or give the annotation %s a new value to try again.",
-				pools(func(other *Pool) bool { return other.Latest == p.Latest }), rejection.Cause, meanwhile, cmp.Or(p.Sources, "the Secret"), v1alpha1.RetryDeliveryAnnotation)
+				problem.List(pools(func(other *Pool) bool { return other.Latest == p.Latest })), rejection.Cause, meanwhile, cmp.Or(p.Sources, "the Secret"), v1alpha1.RetryDeliveryAnnotation)
 		}
 	}
 	for _, p := range s.present() {
 		if cause := s.Revisions[p.Served].knownToFail(); cause != "" {
 			return v1alpha1.RevisionFailingReason, fmt.Sprintf(
 				"The registry settings that new machines get (in %s) are known to fail. %s Put a current login in %s.",
-				pools(func(other *Pool) bool { return other.Served == p.Served }), cause, cmp.Or(p.Sources, "the Secret"))
+				problem.List(pools(func(other *Pool) bool { return other.Served == p.Served })), cause, cmp.Or(p.Sources, "the Secret"))
 		}
 	}
 	return "", ""

@@ -120,6 +120,7 @@ func TestASecondTypoDoesNotFallBackOnTheFirst(t *testing.T) {
 	w.windowsPool().replicas++
 	w.settle()
 	w.wantHold(t, rejected, "was the first to be checked")
+	w.wantHold(t, rejected, "keep the old revision. Correct the Secret")
 	if served := w.Pools["linux"].Served; served != stable {
 		t.Errorf("%s is served", served)
 	}
