@@ -96,6 +96,25 @@ func (m *member) rotate(ctx context.Context, s *source) error {
 	return m.mend(ctx, s)
 }
 
+// leaveBootPassword takes the password that the nodes booted with out of the run. A node that cannot pull
+// is evidence against that revision, so Latchkey would reject a return to it.
+func (m *member) leaveBootPassword(t *testing.T, s *sandbox.Sandbox) {
+	t.Helper()
+	ctx := t.Context()
+	booted, err := m.nodes.read(ctx)
+	must(t, err)
+	m.pull.passwords[m.pull.current] = sandbox.Marker("after-boot")
+	s.Registry.AddLogin(m.login.User, m.pull.passwords[m.pull.current], m.Namespace)
+	must(t, m.mend(ctx, m.pull))
+	sandboxtest.Eventually(t, m.nodes.key.String()+" to follow its source", func() error {
+		now, err := m.nodes.read(ctx)
+		if err == nil && maps.EqualFunc(now, booted, bytes.Equal) {
+			err = errors.New("it is as it was")
+		}
+		return err
+	})
+}
+
 // learn notes what Latchkey makes of each good password while nothing is wrong.
 func (m *member) learn(t *testing.T) {
 	t.Helper()

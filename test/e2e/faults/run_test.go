@@ -99,6 +99,7 @@ func startRun(t *testing.T) *run {
 	r.serving = newMember(t, s, "serving", sandbox.Spec{})
 	r.members = []*member{r.serving, r.held}
 	r.holdUpgrade()
+	r.held.leaveBootPassword(t, s)
 	must(t, r.serving.WaitSettled(ctx))
 	for _, m := range r.members {
 		m.learn(t)
