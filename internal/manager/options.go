@@ -61,7 +61,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&o.burst, "kube-api-burst", 200, "Requests in one burst to the management cluster.")
 	fs.Float32Var(&o.workloadQPS, "clustercache-client-qps", 100, "Requests per second to each workload cluster.")
 	fs.IntVar(&o.workloadBurst, "clustercache-client-burst", 30, "Requests in one burst to each workload cluster.")
-	fs.IntVar(&o.concurrency, "cluster-concurrency", 16, "Clusters that each controller works on at once. Controllers that wait on other servers use more.")
+	fs.IntVar(&o.concurrency, "cluster-concurrency", 16, "Clusters that each controller works on at once. One that is stalled by another server does not count.")
 	fs.DurationVar(&o.syncPeriod, "sync-period", 10*time.Hour, "Interval at which the cache replays its objects.")
 	fs.DurationVar(&o.loginCache, "kubelet-login-cache", 5*time.Minute, "How long a kubelet caches its logins. After a live update a node is not probed for this long.")
 	fs.BoolVar(&o.allowLocal, "allow-local-addresses", false, "Let checks of registries and of a cloud's login dial loopback and link-local addresses.")

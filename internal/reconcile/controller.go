@@ -21,8 +21,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
-// slowWorkers is high because a worker that meets a hanging server waits out a time-out.
-const slowWorkers = 256
+const (
+	// slowWorkers is high because a worker that meets a hanging server waits out a time-out.
+	slowWorkers = 256
+	// passTimeout begins when a pass has its turn.
+	passTimeout = time.Minute
+)
 
 // Queue is a controller's queue of Clusters.
 type Queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
@@ -38,7 +42,7 @@ type Controller struct {
 	Forget    func(client.ObjectKey)
 	// Follows lists the other conditions whose changes wake it.
 	Follows []string
-	// Slow says that a pass may wait for a server outside the management cluster.
+	// Slow says that a pass may wait for a server outside the management cluster. See Outside.
 	Slow bool
 	// Watches adds further watches. It may be nil.
 	Watches func(*builder.Builder)
@@ -52,7 +56,6 @@ type Controller struct {
 func (e *Env) Start(c *Controller) error {
 	options := controller.Options{
 		MaxConcurrentReconciles: e.Concurrency,
-		ReconciliationTimeout:   time.Minute,
 		// The default backs off for 16 minutes, which would outlast the outage that caused it.
 		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 30*time.Second),
 		// This is the default queue without its logger: from verbosity 5 it prints its items outside its lock, a data race.
@@ -72,7 +75,15 @@ func (e *Env) Start(c *Controller) error {
 	if c.Watches != nil {
 		c.Watches(b)
 	}
+	working := make(turns, max(e.Concurrency, 1))
 	running, err := b.Build(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		ctx, giveBack, err := working.take(ctx)
+		if err != nil {
+			return ctrl.Result{}, err
+		}
+		defer giveBack()
+		ctx, cancel := context.WithTimeout(ctx, passTimeout)
+		defer cancel()
 		return e.run(ctx, c, req.NamespacedName)
 	}))
 	c.providers = external.ObjectTracker{Controller: running, Cache: e.Manager.GetCache(), Scheme: e.Manager.GetScheme(), PredicateLogger: new(e.Manager.GetLogger())}

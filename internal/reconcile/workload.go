@@ -93,6 +93,7 @@ func (c workloadClient) DeleteAllOf(ctx context.Context, o client.Object, option
 func (c workloadClient) do(ctx context.Context, verb string, o runtime.Object, key client.ObjectKey, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	defer Outside(ctx)()
 	err := call(ctx)
 	if err == nil {
 		return nil

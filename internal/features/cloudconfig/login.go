@@ -12,6 +12,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/netguard"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 )
 
 const (
@@ -75,6 +76,7 @@ func (t *loginChecks) answer(ctx context.Context, s *stored, login *platform.Log
 		s.Asked.Attempts--
 		return "", err
 	}
+	defer reconcile.Outside(ctx)()
 	answer, err, _ := t.running.Do(string(login.Digest[:]), func() (any, error) { return t.try(ctx, login), nil })
 	return answer.(platform.Answer), err
 }

@@ -118,6 +118,10 @@ func (r *reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outc
 		r.memories.Delete(p.Key)
 		return reconcile.Absent, nil
 	}
+	// There is nothing to follow before the first derivation, whose condition wakes this controller.
+	if p.Have() == nil && !conditions.Has(p.Cluster, v1alpha1.NodeCredentialsReadyCondition) {
+		return reconcile.Outcome{}, nil
+	}
 	outcome, err := d.run(ctx, needsNodes(declared) || d.checked(ctx))
 	return idle(p, outcome, err)
 }

@@ -75,7 +75,7 @@ func (d *delivery) run(ctx context.Context, connect bool) (outcome reconcile.Out
 		}
 	}
 	outcome = d.condition(current, cmp.Or(sourceErr, d.view.Problem()))
-	if d.Requeue(restInterval); outcome.Reason == v1alpha1.DeliveringReason || d.hasCanary() {
+	if d.Requeue(restInterval); updaters && outcome.Reason == v1alpha1.DeliveringReason || d.hasCanary() {
 		d.Requeue(busyInterval)
 	}
 	return outcome, nil
