@@ -97,7 +97,7 @@ func (s *State) runCanaries(fleet *Fleet, now time.Time) {
 func (s *State) trials(fleet *Fleet) (trials []*trial) {
 	byPool := map[string]*trial{}
 	for name, p := range s.present() {
-		if next := s.Revisions[p.Next]; next == nil || next.Canary == nil && len(next.Passed) == 0 || next.Canary != nil && !next.Canary.Resumes.IsZero() {
+		if next := s.Revisions[p.Next]; next == nil || next.Canary == nil && len(next.Passed) == 0 && !s.follows(p) || next.Canary != nil && !next.Canary.Resumes.IsZero() {
 			p.Next = p.Latest
 		}
 		if !p.Live || p.Withheld || p.Next == p.Running || s.Revisions[p.Next].Rejection != nil {
@@ -199,6 +199,31 @@ func (t *trial) steps() (steps [][]*Node) {
 	return steps
 }
 
+// willCheck reports whether the pools of an earlier trial will go on to a change of t, and can prove it by a pull.
+func (s *State) willCheck(earlier, t *trial) bool {
+	comes := func(p *Pool) bool {
+		return p.Latest != earlier.id && (p.Latest == t.id || len(shared(t.changes, s.changes(p, p.Latest))) > 0)
+	}
+	return slices.ContainsFunc(earlier.pools, comes) && slices.ContainsFunc(earlier.nodes, func(n *Node) bool { return n.Checked && !n.Leaving })
+}
+
+// follows reports whether a checked pool is trying, or has passed, all that an unchecked pool's Next changes. The
+// pool then keeps that Next. It would never catch up with the checked one if it always took the newest.
+func (s *State) follows(p *Pool) bool {
+	changes := s.changes(p, p.Next)
+	if len(changes) == 0 || s.bad(p.Next) || s.checked(p.Latest) {
+		return false
+	}
+	for _, other := range s.present() {
+		for _, id := range []ID{other.Next, other.Running} {
+			if r := s.Revisions[id]; other.Checked && r != nil && r.Rejection == nil && (r.Pulled || r.Canary != nil && r.Canary.Resumes.IsZero()) && sets.New(r.Items...).HasAll(changes...) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // startCanary chooses the next canary. It returns true if none is needed any more.
 func (s *State) startCanary(t *trial, all []*trial, fleet *Fleet, now time.Time) bool {
 	steps := t.steps()
@@ -206,6 +231,10 @@ func (s *State) startCanary(t *trial, all []*trial, fleet *Fleet, now time.Time)
 	for _, other := range all {
 		if left := other.steps(); !checked && other != t && len(left) > 0 && left[0][0].Checked && len(shared(t.changes, other.changes)) > 0 {
 			t.Waiting = "It waits for the canary of pool " + left[0][0].Pool + ", which has the same change."
+			return false
+		}
+		if !checked && other != t && !t.Pulled && s.willCheck(other, t) {
+			t.Waiting = "It waits for the nodes with a pull check, which are still trying an earlier revision."
 			return false
 		}
 	}

@@ -22,6 +22,8 @@ type history struct {
 	log    []string
 	// allowed is how many nodes each bad revision may reach. One for which no promise holds is not in it.
 	allowed map[ID]int
+	// first holds the revisions with which a pool has started anew.
+	first sets.Set[ID]
 }
 
 const unbounded = 1 << 20
@@ -140,6 +142,12 @@ func (h *history) advance(all bool) string {
 	does := func() bool { return all || h.random.IntN(3) > 0 }
 	h.now = h.now.Add(time.Minute)
 	h.excuse()
+	// A pool that comes back with other settings starts as a new one does, with nothing better.
+	for name, id := range h.current() {
+		if record := h.Pools[name]; record != nil && !record.Gone.IsZero() && record.Latest != id {
+			h.first.Insert(id)
+		}
+	}
 	h.derive()
 	h.scale()
 	for _, n := range h.nodes {
@@ -164,6 +172,10 @@ func (h *history) advance(all bool) string {
 	for name, p := range h.present() {
 		if h.Revisions[p.Served].Rejection != nil && p.Fallback != "" {
 			return "pool " + name + " is served a rejected revision, although it has another"
+		}
+		// Any number of machines may boot with it, and from now on excuse would find that the pool has nothing better.
+		if allowed, bad := h.allowed[p.Served]; bad && allowed < unbounded && !p.Withheld && (name != "other" || !h.first.Has(p.Served)) {
+			return fmt.Sprintf("pool %s is served %s, and %d nodes are allowed", name, p.Served, allowed)
 		}
 	}
 	for id, allowed := range h.allowed {
@@ -223,7 +235,7 @@ func TestNoHistoryBreaksAPromise(t *testing.T) {
 			t.Parallel()
 			bounded := 0
 			for seed := shard; seed < histories; seed += shards {
-				h := &history{random: rand.New(rand.NewPCG(seed, 0)), allowed: map[ID]int{}}
+				h := &history{random: rand.New(rand.NewPCG(seed, 0)), allowed: map[ID]int{}, first: sets.New[ID]()}
 				h.live = h.random.IntN(4) > 0
 				h.world = newWorld(h.live, h.random.IntN(2) == 0)
 				h.edit("other", good)

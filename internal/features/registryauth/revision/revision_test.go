@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -142,6 +143,69 @@ func TestANewPoolWithSettingsOfItsOwnWaitsWhileTheyShareARejectedChange(t *testi
 		mended := follow(w.edit("main", good), good)
 		if w.settle(); w.reached[bad].Len() > 0 || w.holders(mended) != 2 {
 			t.Errorf("live %t: the typo has reached %v, and %d nodes hold its correction", live, w.reached[bad], w.holders(mended))
+		}
+	}
+}
+
+func TestAPoolThatIsAddedDuringATrialDoesNotPassTheNextRevisionUnchecked(t *testing.T) {
+	w := newWorld(true, true)
+	w.registryDown = true
+	w.edit("main", good)
+	w.step()
+	bad := w.edit("main", nodeFault)
+	w.pools = append(w.pools, &worldPool{name: "late", source: "main", replicas: 2, Traits: Traits{Shape: "linux", Live: true}})
+	for range 4 {
+		w.step()
+	}
+	w.registryDown = false
+	w.settle()
+	w.wantHold(t, rejected, "could not pull")
+	if w.reached[bad].Len() != 1 {
+		t.Errorf("it has reached %v", w.reached[bad])
+	}
+}
+
+// newSplitWorld gives the checked pool an item of its own, beside the one that edit changes for all pools.
+func newSplitWorld() (w *world, edit func(ID, kind)) {
+	w = newWorld(true, false)
+	w.windowsPool().source = "windows"
+	edit = func(shared ID, k kind) {
+		for source, id := range map[string]ID{"main": shared, "windows": shared + "+own"} {
+			w.sources[source], w.kinds[id], w.reached[id] = id, k, sets.New[string]()
+		}
+	}
+	edit("first", good)
+	w.settle()
+	w.settle()
+	return w, edit
+}
+
+func TestAnUncheckedPoolWaitsForAChangeThatTheCheckedOneHasNotComeTo(t *testing.T) {
+	w, edit := newSplitWorld()
+	w.registryDown = true
+	edit("second", good)
+	w.step()
+	edit("bad", nodeFault)
+	for range 4 {
+		w.step()
+	}
+	w.registryDown = false
+	w.settle()
+	w.wantHold(t, rejected, "could not pull")
+	if w.reached["bad"].Len() != 0 || w.reached["bad+own"].Len() != 1 {
+		t.Errorf("it has reached %v and %v", w.reached["bad"], w.reached["bad+own"])
+	}
+}
+
+func TestAnUncheckedPoolFollowsTokensThatComeFasterThanTheCheckedOnesCanary(t *testing.T) {
+	w, edit := newSplitWorld()
+	for i := range 20 {
+		edit(ID(fmt.Sprintf("token-%02d", i)), good)
+		w.step()
+	}
+	for _, n := range w.nodes {
+		if n.Holds < "token-10" {
+			t.Errorf("%s still holds %s", n.Name, n.Holds)
 		}
 	}
 }
