@@ -64,6 +64,7 @@ test-race: tools ## Run the unit tests, and each controller in the sandbox, unde
 lint: ## Run go vet, golangci-lint and shellcheck
 	@hack/programs.sh golangci-lint shellcheck
 	go vet -tags=history ./...
+	GOOS=windows golangci-lint run ./test/realnode/standin
 	golangci-lint run ./...
 	cd hack/tools/capo && golangci-lint run ./...
 	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \
@@ -75,7 +76,7 @@ sandbox-tools: $(CAPI_MANAGERS)
 	@hack/programs.sh etcd kube-apiserver
 
 tools: sandbox-tools node-tools $(addprefix .cache/bin/,capo-webhooks clusterctl controller-gen gotestsum) ## Fetch or build every program that the tests run
-	@hack/programs.sh kube-controller-manager kubectl kubelet runc pwsh shellcheck actionlint tilt kustomize golangci-lint
+	@hack/programs.sh kube-controller-manager kubectl kubelet kubeadm runc pwsh shellcheck actionlint tilt kustomize golangci-lint
 
 .cache/bin/capi-core: PROGRAM = capi sigs.k8s.io/cluster-api/core
 .cache/bin/capi-kubeadm-bootstrap: PROGRAM = capi sigs.k8s.io/cluster-api/bootstrap/kubeadm

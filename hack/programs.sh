@@ -14,7 +14,7 @@ package() {
 	case $1 in
 	kube-apiserver | kube-controller-manager) echo "kubernetes-server=$kubernetes" ;;
 	etcd) echo etcd=3.4.16 ;;
-	kubelet) echo "kubernetes-node=$kubernetes" ;;
+	kubelet | kubeadm) echo "kubernetes-node=$kubernetes" ;;
 	kubectl) echo "kubernetes-client=$kubernetes" ;;
 	golangci-lint) echo "golangci-lint=$golangci_lint" ;;
 	actionlint) echo "actionlint=$actionlint" ;;
@@ -34,7 +34,7 @@ present() {
 	# Another version has other findings.
 	golangci-lint) return 1 ;;
 	# The tests with a real node need Linux.
-	kubelet | runc) [ "$(uname -s)" = Linux ] || return 0 ;;
+	kubelet | kubeadm | runc) [ "$(uname -s)" = Linux ] || return 0 ;;
 	esac
 	command -v "$1" >/dev/null
 }

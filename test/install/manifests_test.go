@@ -89,9 +89,12 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 		must(t, s.Client.Create(t.Context(), object))
 	}
 
-	n := realnode.Start(t, realnode.Options{TrustedCAs: ca.PEM()})
-	n.Route("images.example.com", images)
-	n.Join(s.Management.Config, s.Management.Config)
+	join, err := s.Management.JoinData(t.Context())
+	must(t, err)
+	n := realnode.Start(t, realnode.Options{TrustedCAs: ca.PEM(), UserData: join, Routes: map[string]string{
+		"images.example.com": images, s.Management.Addr(): s.Management.Addr(), s.Management.Link.Addr(): s.Management.Link.Addr(),
+	}})
+	n.WaitReady(s.Management.Config)
 
 	// The test node has no pod network, so the pod shares the node's, which the namespace must then allow.
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: deployment.Namespace}}

@@ -2,11 +2,10 @@ package realnode
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"fmt"
-	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -76,92 +75,72 @@ ADD) echo '{"cniVersion":"0.3.1","interfaces":[{"name":"'"$CNI_IFNAME"'"}],
 esac
 `
 
-// programLinks maps paths on the node to the programs on the host.
-func programLinks(t testing.TB, opts Options) map[string]string {
+// findPrograms returns the links that put the programs in their places, and what the node must see of the host.
+func findPrograms(t testing.TB, opts Options) (links, mounts map[string]string) {
 	t.Helper()
-	links := map[string]string{}
+	places := map[string]string{"/usr/local/bin/runc": "runc", "/usr/bin/kubelet": "kubelet", "/usr/bin/kubeadm": "kubeadm"}
 	for _, program := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
-		links["/usr/local/bin/"+program] = string(opts.Containerd) + "/" + program
-	}
-	for _, program := range append([]string{"runc", "kubelet"}, opts.Programs...) {
-		links["/usr/local/bin/"+path.Base(program)] = program
+		places[opts.containerdFolder()+"/"+program] = string(opts.Containerd) + "/" + program
 	}
 	if opts.ACRProvider {
-		links["/var/lib/kubelet/credential-provider/acr-credential-provider"] = "acr-credential-provider"
+		places["/var/lib/kubelet/credential-provider/acr-credential-provider"] = "acr-credential-provider"
 	}
-	for link, program := range links {
-		resolved, err := filepath.EvalSymlinks(programs.Path(t, program))
-		if err != nil {
-			t.Fatal(err)
+	cache := filepath.Join(programs.Root(), ".cache")
+	links, mounts = map[string]string{}, map[string]string{cache: cache}
+	for place, program := range places {
+		// A program in the cache finds its libraries from where it lies.
+		if found := programs.Path(t, program); strings.HasPrefix(found, cache) {
+			links[place] = found
+		} else {
+			mounts[place] = found
 		}
-		links[link] = resolved
 	}
-	return links
+	return links, mounts
 }
 
-// programFolders returns what the node must see for the links to work. A program may load libraries
-// from elsewhere in the cache, or from the lib folder beside its own.
-func programFolders(links map[string]string) []string {
-	var folders []string
-	if cache, err := filepath.EvalSymlinks(filepath.Join(programs.Root(), ".cache")); err == nil {
-		folders = append(folders, cache)
+func (o Options) containerdFolder() string {
+	if o.Flatcar {
+		return "/usr/bin"
 	}
-	for link, program := range links {
-		if strings.HasPrefix(program, "/usr/local/bin/") {
-			// The node has a folder of its own there, so the file is mounted into it.
-			folders = append(folders, program)
-			if link == program {
-				delete(links, link)
-			}
-			continue
-		}
-		folders = append(folders, filepath.Dir(program))
-		lib, err := filepath.EvalSymlinks(filepath.Join(filepath.Dir(program), "..", "lib"))
-		if err == nil {
-			folders = append(folders, lib)
-		}
-	}
-	slices.Sort(folders)
-	return slices.Compact(folders)
+	return "/usr/local/bin"
 }
 
-func (n *Node) installImage(opts Options, links map[string]string) {
+func (n *Node) installImage(opts Options) {
 	n.t.Helper()
-	if opts.ContainerdConfig == "" {
-		opts.ContainerdConfig = opts.Containerd.Config()
-	}
 	machineID := make([]byte, 16)
 	_, _ = rand.Read(machineID)
-	for file, content := range map[string]string{
-		"/etc/passwd":                        "root:x:0:0:root:/root:/bin/sh\n",
-		"/etc/group":                         "root:x:0:\n",
-		"/etc/os-release":                    "PRETTY_NAME=\"Latchkey test node\"\n",
+	config := ContainerdConfigFile
+	if opts.Flatcar {
+		config = flatcarConfigFile
+	}
+	n.writeFiles(map[string]string{
 		"/etc/machine-id":                    fmt.Sprintf("%x\n", machineID),
-		"/etc/hostname":                      n.Name + "\n",
-		"/etc/hosts":                         "127.0.0.1 localhost\n" + nodeIP + " " + n.Name + "\n",
-		"/etc/nsswitch.conf":                 "hosts: files dns\n",
-		"/etc/resolv.conf":                   "nameserver " + nodeIP + "\n",
 		"/etc/ssl/certs/ca-certificates.crt": string(opts.TrustedCAs),
 		"/etc/cni/net.d/10-test.conflist":    `{"cniVersion":"0.3.1","name":"test","plugins":[{"type":"unconnected"}]}`,
-		ContainerdConfigFile:                 opts.ContainerdConfig,
-	} {
-		n.WriteFile(file, []byte(content), 0o644)
-	}
+		config:                               cmp.Or(opts.ContainerdConfig, opts.Containerd.Config()),
+	})
 	for _, plugin := range []string{"unconnected", "loopback"} {
 		n.WriteFile("/opt/cni/bin/"+plugin, []byte(cniPlugin), 0o755)
 	}
-	for link, program := range links {
-		if slices.Contains(opts.Programs, path.Base(link)) {
-			// It may be a script that finds its files from $0, which a link would mislead.
-			n.WriteFile(link, fmt.Appendf(nil, "#!/bin/sh\nexec '%s' \"$@\"\n", strings.ReplaceAll(program, "'", `'\''`)), 0o755)
-			continue
-		}
-		n.must(n.root.MkdirAll(inRoot(path.Dir(link)), 0o755))
-		n.must(n.root.Symlink(program, inRoot(link)))
+	n.installTools(opts.Tools)
+	n.installUnits(opts)
+	if !opts.NoSandboxImage {
+		n.installSandboxImage()
 	}
+	n.writeFiles(opts.Files)
 }
 
-func (n *Node) importSandboxImage() {
+// installTools uses the folder that comes first on PATH.
+func (n *Node) installTools(tools Tools) {
+	n.t.Helper()
+	if tools == BusyBox {
+		n.MustRun("busybox", "--install", "-s", "/usr/local/sbin")
+		return
+	}
+	n.link("/usr/local/sbin/awk", "/usr/bin/"+string(tools))
+}
+
+func (n *Node) installSandboxImage() {
 	n.t.Helper()
 	image, err := testregistry.PauseImage()
 	n.must(err)
@@ -169,6 +148,7 @@ func (n *Node) importSandboxImage() {
 	n.must(err)
 	var archive bytes.Buffer
 	n.must(tarball.Write(tag, image, &archive))
-	n.WriteFile("/var/tmp/pause.tar", archive.Bytes(), 0o600)
-	n.MustRun("ctr", "--namespace=k8s.io", "images", "import", "/var/tmp/pause.tar")
+	n.WriteFile("/opt/pause.tar", archive.Bytes(), 0o600)
+	n.WriteFile("/etc/systemd/system/sandbox-image.service", []byte(sandboxImageUnit), 0o644)
+	n.enable("sandbox-image.service")
 }

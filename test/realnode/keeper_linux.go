@@ -15,11 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The test's binary plays three more parts, told apart by the name that it is started under.
+// The test's binary plays two more parts, told apart by the name that it is started under.
 const (
 	// keeperName stays on the host, and clears up after the node however the test ends.
 	keeperName = "realnode-keeper"
-	// initName is the node's first process. When it exits, the kernel ends all the others.
+	// initName is the node's first process. When it ends, the kernel ends all the others.
 	initName = "realnode-init"
 )
 
@@ -29,12 +29,10 @@ func init() {
 	case os.Args[0] == keeperName:
 		err = keep(os.Args[1])
 	case os.Args[0] == initName && os.Getpid() == 1:
-		var m machine
-		if err = json.Unmarshal([]byte(os.Args[1]), &m); err == nil {
-			err = runInit(m, os.Args[2])
+		var h hardware
+		if err = json.Unmarshal([]byte(os.Args[1]), &h); err == nil {
+			err = runInit(h, os.Args[2])
 		}
-	case filepath.Base(os.Args[0]) == filepath.Base(systemctlPath):
-		err = runSystemctl(os.Args[1:])
 	default:
 		return
 	}
@@ -59,11 +57,11 @@ func keeperCommand(spec string) (*exec.Cmd, error) {
 
 // keep runs a node until standard input closes.
 func keep(spec string) (err error) {
-	var m machine
-	if err := json.Unmarshal([]byte(spec), &m); err != nil {
+	var h hardware
+	if err := json.Unmarshal([]byte(spec), &h); err != nil {
 		return err
 	}
-	mountPoint, err := os.MkdirTemp("", "realnode-"+m.Name+"-")
+	mountPoint, err := os.MkdirTemp("", "realnode-"+h.Name+"-")
 	if err != nil {
 		return err
 	}
@@ -95,31 +93,38 @@ func keep(spec string) (err error) {
 		return err
 	}
 	if err == nil {
-		err = reportAndWait(first.Process.Pid, ready)
+		err = reportAndWait(first.Process.Pid, ready, power)
 	}
 	// Until this Wait the process keeps its number, so the test never takes another process for it.
-	return errors.Join(err, power.Close(), first.Wait())
+	_ = first.Process.Kill()
+	_ = first.Wait()
+	return err
 }
 
-func reportAndWait(pid int, ready io.Reader) error {
+func reportAndWait(pid int, ready io.Reader, power io.Writer) error {
 	if _, err := bufio.NewReader(ready).ReadString('\n'); err != nil {
 		return errors.New("the node's first process ended early")
 	}
 	fmt.Println(pid)
-	_, err := io.Copy(io.Discard, os.Stdin)
+	_, err := io.Copy(power, os.Stdin)
 	return err
 }
 
 func startIsolated(cmd *exec.Cmd) error {
 	// No namespace confines these. The bounding set is a thread's, and the child inherits this one's.
 	runtime.LockOSThread()
-	for _, capability := range []uintptr{unix.CAP_SYS_BOOT, unix.CAP_SYS_MODULE, unix.CAP_SYS_RAWIO, unix.CAP_SYS_TIME} {
+	for _, capability := range []uintptr{
+		unix.CAP_SYS_BOOT, unix.CAP_SYS_MODULE, unix.CAP_SYS_RAWIO, unix.CAP_SYS_TIME, unix.CAP_SYSLOG, unix.CAP_AUDIT_CONTROL, unix.CAP_AUDIT_READ,
+	} {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err != nil {
 			return fmt.Errorf("dropping a capability: %w", err)
 		}
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-		unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP,
+		// Without a session of its own, a script's "kill 0" would reach the keeper.
+		Setsid: true,
+	}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("creating the node's namespaces: %w", err)
 	}
@@ -127,7 +132,7 @@ func startIsolated(cmd *exec.Cmd) error {
 }
 
 // inNetwork calls open in the node's network namespace. A socket stays where it was opened.
-func (n *Node) inNetwork(open func() error) error {
+func (m *machine) inNetwork(open func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -137,7 +142,7 @@ func (n *Node) inNetwork(open func() error) error {
 			return
 		}
 		defer func() { _ = host.Close() }()
-		if err = enterNetwork(n.proc("ns/net")); err == nil {
+		if err = enterNetwork(m.proc("ns/net")); err == nil {
 			err = open()
 		}
 		// A thread that cannot return stays locked, and so ends with this goroutine.

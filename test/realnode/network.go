@@ -12,47 +12,47 @@ import (
 // Route lets the node reach a loopback server of the test under an address of the test's choice, such
 // as "registry.example.com" (port 443), "registry.example.com:5000" or "127.0.0.1:6443". Other ports
 // of that host refuse connections, and other names do not resolve.
-func (n *Node) Route(address, server string) {
-	n.t.Helper()
+func (m *machine) Route(address, server string) {
+	m.t.Helper()
 	if to, err := netip.ParseAddrPort(server); err != nil || !to.Addr().IsLoopback() {
-		n.t.Fatalf("node %s: %q is not a loopback address and port", n.Name, server)
+		m.t.Fatalf("node %s: %q is not a loopback address and port", m.Name, server)
 	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		host, port = address, "443"
 	}
-	local := net.JoinHostPort(n.addressOf(host), port)
+	local := net.JoinHostPort(m.addressOf(host), port)
 	var listener net.Listener
-	n.must(n.inNetwork(func() (err error) {
+	m.must(m.inNetwork(func() (err error) {
 		listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", local)
 		return err
 	}))
-	n.t.Cleanup(func() { _ = listener.Close() })
+	m.t.Cleanup(func() { _ = listener.Close() })
 	go acceptAll(listener, func(conn net.Conn) { relay(conn, server) })
 }
 
 // addressOf gives each name a loopback address of its own, so that many can use one port.
-func (n *Node) addressOf(host string) string {
-	n.t.Helper()
+func (m *machine) addressOf(host string) string {
+	m.t.Helper()
 	if net.ParseIP(host) != nil {
 		return host
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.addresses[host] == "" {
-		n.addresses[host] = fmt.Sprintf("127.1.0.%d", len(n.addresses)+1)
-		n.appendFile("/etc/hosts", fmt.Appendf(nil, "%s %s\n", n.addresses[host], host))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.addresses[host] == "" {
+		m.addresses[host] = fmt.Sprintf("127.1.0.%d", len(m.addresses)+1)
+		m.appendFile("/etc/hosts", fmt.Appendf(nil, "%s %s\n", m.addresses[host], host))
 	}
-	return n.addresses[host]
+	return m.addresses[host]
 }
 
-func (n *Node) appendFile(name string, content []byte) {
-	n.t.Helper()
-	file, err := n.root.OpenFile(inRoot(name), os.O_WRONLY|os.O_APPEND, 0)
-	n.must(err)
+func (m *machine) appendFile(name string, content []byte) {
+	m.t.Helper()
+	file, err := m.root.OpenFile(inRoot(name), os.O_WRONLY|os.O_APPEND, 0)
+	m.must(err)
 	_, err = file.Write(content)
-	n.must(err)
-	n.must(file.Close())
+	m.must(err)
+	m.must(file.Close())
 }
 
 // acceptAll serves each connection and closes it, until the listener is closed.
@@ -82,14 +82,14 @@ func relay(client net.Conn, server string) {
 }
 
 // serveDNS answers every question with "no such name", as a resolver on a closed network does.
-func (n *Node) serveDNS() {
-	n.t.Helper()
+func (m *machine) serveDNS() {
+	m.t.Helper()
 	var conn net.PacketConn
-	n.must(n.inNetwork(func() (err error) {
+	m.must(m.inNetwork(func() (err error) {
 		conn, err = new(net.ListenConfig).ListenPacket(context.Background(), "udp", nodeIP+":53")
 		return err
 	}))
-	n.t.Cleanup(func() { _ = conn.Close() })
+	m.t.Cleanup(func() { _ = conn.Close() })
 	go func() {
 		const isResponse, recursionAvailable, nameError = 0x80, 0x80, 3
 		message := make([]byte, 1500)

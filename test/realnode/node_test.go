@@ -5,14 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/realnode"
+	"github.com/capi-latchkey/latchkey/test/sandbox"
+	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
 
@@ -26,10 +24,11 @@ func TestANodeIsCutOffFromTheHost(t *testing.T) {
 		"its only interface is the loopback":  `[ "$(ls /sys/class/net)" = lo ]`,
 		"it has no route":                     `[ "$(sed 1d /proc/net/route)" = "" ]`,
 		"it does not see the test's files":    `[ ! -e ` + private + ` ]`,
-		"the host's programs are read-only":   `[ ! -w /usr/bin ] && [ ! -w "$(readlink /usr/local/bin/containerd)" ]`,
+		"the host's programs are read-only":   `[ ! -w "$(readlink /usr/local/bin/containerd)" ]`,
 		"the kernel's settings are read-only": `grep -q ' /proc/sys ro,' /proc/self/mountinfo && grep -q ' /sys ro,' /proc/self/mountinfo`,
 		"the kubelet's sysctls are stand-ins": `[ "$(stat -f -c %T /proc/sys/kernel/panic /proc/sys/vm/panic_on_oom | uniq)" = tmpfs ]`,
-		"its state is in memory":              `[ "$(stat -f -c %T /etc /var/lib /run /opt | uniq)" = tmpfs ]`,
+		"its disk is not written to":          `[ "$(stat -f -c %T /etc /usr /var/lib /opt | uniq)" = overlayfs ]`,
+		"systemd is its first process":        `[ "$(cat /proc/1/comm)" = systemd ] && systemctl is-system-running`,
 	} {
 		if result := n.Run("sh", "-c", script); result.ExitCode != 0 {
 			t.Errorf("not true that %s: %s", name, result)
@@ -42,15 +41,7 @@ func TestANodeIsCutOffFromTheHost(t *testing.T) {
 	}
 }
 
-func TestFurtherProgramsRunOnTheNode(t *testing.T) {
-	t.Parallel()
-	n := realnode.Start(t, realnode.Options{NoSandboxImage: true, Programs: []string{"pwsh"}})
-	if got := n.MustRun("pwsh", "-NoProfile", "-Command", "[Environment]::MachineName"); strings.TrimSpace(got) != n.Name {
-		t.Errorf("pwsh ran on %q, want %q", got, n.Name)
-	}
-}
-
-func TestSystemctlRunsTheRealContainerd(t *testing.T) {
+func TestSystemdRunsTheRealContainerd(t *testing.T) {
 	t.Parallel()
 	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
 		n := realnode.Start(t, realnode.Options{Containerd: containerd, NoSandboxImage: true})
@@ -77,7 +68,10 @@ func TestSystemctlRunsTheRealContainerd(t *testing.T) {
 func TestAKubeletPullsFromWhatIsRoutedAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	realnode.Require(t)
-	apiServer := startAPIServer(t)
+	cluster, err := sandboxtest.Start(t, sandbox.Options{NoCAPI: true, NoSimulator: true, NoLatchkey: true}).SharedWorkload()
+	sandboxtest.Must(t, err)
+	join, err := cluster.JoinData(t.Context())
+	sandboxtest.Must(t, err)
 	registry, err := testregistry.Start(testregistry.Options{Names: []string{"registry.example.com"}})
 	if err != nil {
 		t.Fatal(err)
@@ -102,9 +96,11 @@ func TestAKubeletPullsFromWhatIsRoutedAndLeavesNothing(t *testing.T) {
 			}
 		})
 
-		n := realnode.Start(t, realnode.Options{Containerd: containerd, TrustedCAs: registry.CA().PEM()})
-		n.Route("registry.example.com", registry.Addr())
-		n.Join(apiServer, apiServer)
+		n := realnode.Start(t, realnode.Options{
+			Containerd: containerd, TrustedCAs: registry.CA().PEM(), UserData: join,
+			Routes: map[string]string{"registry.example.com": registry.Addr(), cluster.Link.Addr(): cluster.Link.Addr()},
+		})
+		n.WaitReady(cluster.Config)
 		if cgroups = cgroupsOf(n.Name); len(cgroups) == 0 {
 			t.Error("the node has no cgroup under its name")
 		}
@@ -120,23 +116,6 @@ func TestAKubeletPullsFromWhatIsRoutedAndLeavesNothing(t *testing.T) {
 			}
 		}
 	})
-}
-
-func startAPIServer(t *testing.T) *rest.Config {
-	t.Helper()
-	env := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute}
-	env.ControlPlane.Etcd = &envtest.Etcd{Path: programs.Path(t, "etcd")}
-	env.ControlPlane.GetAPIServer().Path = programs.Path(t, "kube-apiserver")
-	config, err := env.Start()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := env.Stop(); err != nil {
-			t.Error(err)
-		}
-	})
-	return config
 }
 
 func hostSettings(t *testing.T) map[string]string {

@@ -25,13 +25,9 @@ type rootfs struct {
 	err error
 }
 
-// enterRoot gives this mount namespace a new root, in which nothing of the host can be written but m.Shared.
-func enterRoot(m machine, dir string) error {
+// enterRoot gives this mount namespace a new root, in which nothing of the host can be written but h.Shared.
+func enterRoot(h hardware, dir string) error {
 	hierarchies, err := readHierarchies()
-	if err != nil {
-		return err
-	}
-	binary, err := os.Executable()
 	if err != nil {
 		return err
 	}
@@ -41,19 +37,17 @@ func enterRoot(m machine, dir string) error {
 	}
 
 	r := &rootfs{dir: dir}
-	r.mount("tmpfs", "/", "mode=755")
-	r.addSystem()
+	r.addDisk(h.Disk)
 	r.addDevices()
 	r.addKernel(hierarchies)
-	r.bindReadOnly(binary, systemctlPath)
-	for _, folder := range m.ReadOnly {
-		r.bindReadOnly(folder, folder)
+	for path, source := range h.ReadOnly {
+		r.bindReadOnly(source, path)
 	}
-	for _, folder := range m.Shared {
+	for _, folder := range h.Shared {
 		r.bind(folder, folder)
 	}
 
-	r.do("entering the new root", func() error { return os.Chdir(dir) })
+	r.do("entering the new root", func() error { return os.Chdir(r.dir) })
 	r.do("switching roots", func() error { return unix.PivotRoot(".", ".") })
 	r.do("dropping the host's root", func() error { return unix.Unmount(".", unix.MNT_DETACH) })
 	r.do("entering the new root", func() error { return os.Chdir("/") })
@@ -62,21 +56,19 @@ func enterRoot(m machine, dir string) error {
 	return r.err
 }
 
-func (r *rootfs) addSystem() {
-	for _, path := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"} {
-		if target, err := os.Readlink(path); err == nil {
-			r.symlink(target, path)
-		} else if _, err := os.Stat(path); err == nil {
-			r.bindReadOnly(path, path)
-		}
-	}
-	r.mount("tmpfs", "/usr/local", "mode=755")
+// addDisk lays memory over the disk, and makes that the folder to build on.
+func (r *rootfs) addDisk(disk string) {
+	r.mount("tmpfs", "/", "mode=755")
+	r.mkdir("/changes")
+	r.mkdir("/work")
+	// The disk's own path may hold a comma or a colon.
+	r.bindReadOnly(disk, "/disk")
+	r.mount("overlay", "/root", "lowerdir="+r.path("/disk")+",upperdir="+r.path("/changes")+",workdir="+r.path("/work"))
+	r.dir = r.path("/root")
 	r.mount("tmpfs", "/tmp", "mode=1777")
 	r.mount("tmpfs", "/run", "mode=755")
-	for _, folder := range []string{"/root", "/var/log", "/var/lib", "/var/tmp"} {
-		r.mkdir(folder)
-	}
-	r.symlink("../run", "/var/run")
+	// An overlay cannot hold the overlays of containers.
+	r.mount("tmpfs", "/var/lib/containerd", "mode=755")
 }
 
 func (r *rootfs) addDevices() {
@@ -87,6 +79,9 @@ func (r *rootfs) addDevices() {
 		r.do(path, func() error { return unix.Mknod(path, unix.S_IFCHR, int(unix.Mkdev(1, minor))) })
 		r.do(path, func() error { return os.Chmod(path, 0o666) })
 	}
+	r.do("/dev/tty", func() error { return unix.Mknod(r.path("/dev/tty"), unix.S_IFCHR|0o666, int(unix.Mkdev(5, 0))) })
+	r.mount("devpts", "/dev/pts", "newinstance,ptmxmode=0666")
+	r.symlink("pts/ptmx", "/dev/ptmx")
 	// The kubelet insists on opening the kernel's log.
 	r.symlink("null", "/dev/kmsg")
 	r.symlink("/proc/self/fd", "/dev/fd")
@@ -115,16 +110,10 @@ func (r *rootfs) addKernel(hierarchies []hierarchy) {
 		r.mount("tmpfs", cgroupRoot, "mode=755")
 	}
 	for _, h := range hierarchies {
-		if h.controllers != "" {
+		if h.controllers == "" {
+			r.mount("cgroup2", h.mountPoint, "")
+		} else {
 			r.mount("cgroup", h.mountPoint, h.controllers)
-			continue
-		}
-		r.mount("cgroup2", h.mountPoint, "")
-		if h.unified() {
-			// runc can enable controllers only below a cgroup that holds no process.
-			leaf := filepath.Join(cgroupRoot, "services")
-			r.mkdir(leaf)
-			r.do(leaf, func() error { return enterCgroup(r.path(leaf)) })
 		}
 	}
 }

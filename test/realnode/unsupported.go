@@ -11,4 +11,4 @@ import (
 
 func keeperCommand(string) (*exec.Cmd, error) { return nil, errors.ErrUnsupported }
 
-func (n *Node) inNetwork(func() error) error { return errors.ErrUnsupported }
+func (m *machine) inNetwork(func() error) error { return errors.ErrUnsupported }

@@ -57,6 +57,8 @@ type APIServer struct {
 
 	mu        sync.Mutex
 	processes []*process
+	joins     sync.Once
+	joinsErr  error
 }
 
 func (s *Sandbox) startAPIServer(ctx context.Context, name string, flags ...string) (*APIServer, error) {
@@ -134,7 +136,7 @@ func (a *APIServer) startServer(ctx context.Context, flags []string) error {
 	server, err := a.run("kube-apiserver", append(flags,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		"--tls-cert-file="+filepath.Join(a.dir, "tls.crt"), "--tls-private-key-file="+key,
-		"--client-ca-file="+filepath.Join(a.dir, "ca.crt"), "--authorization-mode=Node,RBAC",
+		"--client-ca-file="+filepath.Join(a.dir, "ca.crt"), "--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth",
 		"--service-account-issuer=https://"+a.addr, "--service-account-key-file="+key, "--service-account-signing-key-file="+key,
 		"--service-cluster-ip-range=10.96.0.0/24", "--allow-privileged", "--enable-priority-and-fairness=false",
 		// Streaming lists need a newer etcd than some package sources have.
@@ -180,7 +182,11 @@ func (a *APIServer) NewLink() (*Link, error) { return startLink(a.addr) }
 // StartControllers runs the real kube-controller-manager with only those controllers, such as
 // "garbagecollector", "namespace" or "daemonset". A sandbox has none of its own accord.
 func (a *APIServer) StartControllers(controllers ...string) error {
+	if err := writeFiles(a.dir, map[string][]byte{"ca.key": a.ca.key}); err != nil {
+		return err
+	}
 	_, err := a.run("kube-controller-manager", "--kubeconfig="+a.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--cluster-signing-cert-file="+filepath.Join(a.dir, "ca.crt"), "--cluster-signing-key-file="+filepath.Join(a.dir, "ca.key"),
 		"--root-ca-file="+filepath.Join(a.dir, "ca.crt"), "--controllers="+strings.Join(controllers, ","))
 	if err != nil {
 		return fmt.Errorf("starting %v: %w", controllers, err)

@@ -1,13 +1,7 @@
 package sandbox
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -15,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
-	"sigs.k8s.io/yaml"
+
+	"github.com/capi-latchkey/latchkey/test/userdata"
 )
 
 // bootstrapData is what cloud-init or Ignition would do with a machine's user data.
@@ -24,80 +19,18 @@ type bootstrapData struct {
 	commands []string
 }
 
-func parseBootstrapData(data []byte) (*bootstrapData, error) {
-	if bytes.HasPrefix(data, []byte("{")) {
-		return parseIgnition(data)
-	}
-	var config struct {
-		Files []struct {
-			Path, Encoding, Content string
-			Append                  bool
-		} `json:"write_files"`
-		Commands []string `json:"runcmd"`
-	}
-	if err := yaml.Unmarshal(data, &config); err != nil {
-		return nil, fmt.Errorf("reading the cloud-config: %w", err)
-	}
-	parsed := &bootstrapData{files: map[string][]byte{}, commands: config.Commands}
-	for _, file := range config.Files {
-		content, err := decodeContent(file.Content, file.Encoding)
-		if err != nil {
-			return nil, fmt.Errorf("writing %s: %w", file.Path, err)
-		}
-		if file.Append {
-			content = append(parsed.files[foldPath(file.Path)], content...)
-		}
-		parsed.files[foldPath(file.Path)] = content
-	}
-	return parsed, nil
-}
-
-func decodeContent(text, encoding string) ([]byte, error) {
-	content := []byte(text)
-	if strings.Contains(encoding, "base64") {
-		var err error
-		if content, err = base64.StdEncoding.DecodeString(text); err != nil {
-			return nil, err
-		}
-	}
-	if !strings.Contains(encoding, "gzip") {
-		return content, nil
-	}
-	r, err := gzip.NewReader(bytes.NewReader(content))
+func parseBootstrapData(content []byte) (*bootstrapData, error) {
+	data, err := userdata.Parse(content)
 	if err != nil {
 		return nil, err
 	}
-	return io.ReadAll(r)
-}
-
-func parseIgnition(data []byte) (*bootstrapData, error) {
-	var config struct {
-		Storage struct {
-			Files []struct {
-				Path     string
-				Contents struct{ Source, Compression string }
-			}
+	parsed := &bootstrapData{files: map[string][]byte{}, commands: data.Commands}
+	for _, file := range data.Files {
+		if file.Append {
+			file.Content = append(parsed.files[foldPath(file.Path)], file.Content...)
 		}
+		parsed.files[foldPath(file.Path)] = file.Content
 	}
-	if err := json.Unmarshal(data, &config); err != nil {
-		return nil, fmt.Errorf("reading the Ignition file: %w", err)
-	}
-	parsed := &bootstrapData{files: map[string][]byte{}}
-	for _, file := range config.Storage.Files {
-		header, escaped, _ := strings.Cut(file.Contents.Source, ",")
-		if !strings.HasPrefix(header, "data:") {
-			// A simulated node downloads nothing.
-			continue
-		}
-		text, err := url.PathUnescape(escaped)
-		if err == nil {
-			parsed.files[foldPath(file.Path)], err = decodeContent(text, header+file.Contents.Compression)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("writing %s: %w", file.Path, err)
-		}
-	}
-	parsed.commands = strings.Split(string(parsed.files["/etc/kubeadm.sh"]), "\n")
 	return parsed, nil
 }
 

@@ -90,6 +90,17 @@ func (d direct) RoundTrip(req *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
+// PushBare stores a Windows image with no layers, which is all that containerd can unpack under Wine.
+func (r *Registry) PushBare(reference string) error {
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "windows", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{Labels: map[string]string{"name": reference}},
+	})
+	if err != nil {
+		return err
+	}
+	return r.push(reference, image)
+}
+
 // NewImage builds an image of one layer from executable files, keyed by path with no leading slash.
 func NewImage(platform v1.Platform, files map[string][]byte, entrypoint ...string) (v1.Image, error) {
 	var archive bytes.Buffer

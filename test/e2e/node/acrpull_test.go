@@ -162,10 +162,8 @@ func TestTheIdentityPullsInEveryCloudAndRegionBesideALogin(t *testing.T) {
 			wantPull(t, n, "private.example.com/app:1")
 			tokens.wantAskedOnlyFor(t, pullIdentity)
 
-			result := s.powerOn(t, realnode.Options{NoSandboxImage: true}).Boot(tokens.machine.BootstrapData)
-			if result.ExitCode == 0 || !strings.Contains(result.Stdout+result.Stderr, "acr-credential-provider") {
-				t.Errorf("an image without the provider must fail its bootstrap and say so: %s", result)
-			}
+			bare := s.powerOn(t, realnode.Options{NoSandboxImage: true, UserData: tokens.machine.BootstrapData})
+			s.wantNoJoin(t, bare, "acr-credential-provider is missing")
 		})
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/capi-latchkey/latchkey/test/realnode"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // outcomes maps an image to the cause of its failure, or to "" if it is pulled.
@@ -26,15 +27,13 @@ func TestTheProbeTellsCausesApartOnARealKubelet(t *testing.T) {
 	t.Parallel()
 	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
 		s := newSharedSite(t)
-		logins, want := addFailingRegistries(t, s)
+		logins, want := addFailingRegistries(t, s, topology.Linux)
 		cached := s.addRegistry(t, "cached.example.com", testregistry.Options{}, "cached:1")
 		logins["cached.example.com"] = grant(cached, "cached")
 		slow := s.addRegistry(t, "slow.example.com", testregistry.Options{})
 		slow.Handle("/v2/app/", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 
-		n := s.powerOn(t, realnode.Options{Containerd: containerd})
-		n.WriteFile("/var/lib/kubelet/config.json", []byte(dockerConfig(t, logins)), 0o600)
-		s.join(t, n)
+		n := s.bootPlain(t, realnode.Options{Containerd: containerd, Files: map[string]string{kubeletLogins: dockerConfig(t, logins)}})
 		p := newProber(t, s)
 
 		p.want(t, n, "linux", want)
@@ -57,14 +56,13 @@ func TestTheProbeTellsCausesApartOnARealKubelet(t *testing.T) {
 		}
 
 		t.Log("A node that cannot get its sandbox image is not blamed for the probe's image.")
-		bare := s.powerOn(t, realnode.Options{Containerd: containerd, NoSandboxImage: true})
-		s.join(t, bare)
+		bare := s.bootPlain(t, realnode.Options{Containerd: containerd, NoSandboxImage: true})
 		p.want(t, bare, "linux", outcomes{"cached.example.com/cached:1": v1alpha1.SandboxFailure})
 	})
 }
 
 // addFailingRegistries returns the logins for a node, and how each pull must end there.
-func addFailingRegistries(t *testing.T, s *site) (map[string]login, outcomes) {
+func addFailingRegistries(t *testing.T, s *site, system topology.OS) (map[string]login, outcomes) {
 	t.Helper()
 	privateCA, err := testregistry.NewCA()
 	must(t, err)
@@ -76,12 +74,18 @@ func addFailingRegistries(t *testing.T, s *site) (map[string]login, outcomes) {
 	for _, auth := range []testregistry.Auth{testregistry.Basic, testregistry.Token} {
 		add := func(name string, ca *testregistry.CA, failure v1alpha1.PullFailure) (*testregistry.Registry, string) {
 			host := name + "." + strings.ToLower(string(auth)) + ".example.com"
-			r := s.addRegistry(t, host, testregistry.Options{Auth: auth, CA: ca}, "app:1")
+			r := s.addRegistry(t, host, testregistry.Options{Auth: auth, CA: ca})
+			if system == topology.Windows {
+				must(t, r.PushBare("app:1"))
+			} else {
+				must(t, r.Push("app:1"))
+			}
 			logins[host], want[host+"/app:1"] = grant(r, "ann"), failure
 			return r, host
 		}
 		r, host := add("good", nil, "")
-		must(t, r.Push("windows:1", testregistry.Windows("10.0.20348.2700")))
+		// That build is too new for Wine.
+		must(t, r.Push("windows:1", testregistry.Windows("10.0.26100.2700")))
 		want[host+"/windows:1"], want[host+"/absent:1"] = v1alpha1.WrongPlatform, v1alpha1.NoSuchImage
 
 		r, host = add("revoked", nil, v1alpha1.WrongLogin)

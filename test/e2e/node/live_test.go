@@ -48,7 +48,7 @@ while sleep 0.2; do
 	now=$(state)
 	[ "$now" = "$seen" ] || systemctl restart kubelet
 	seen=$now
-done &`
+done`
 
 // fleet is a running Cluster with a real node of each containerd, on which updaters can run.
 type fleet struct {
@@ -78,7 +78,8 @@ func (f *fleet) start(t *testing.T, variables sandbox.Variables) sandbox.Snapsho
 	f.create(t, sandbox.Spec{Pools: []sandbox.Pool{sandbox.Linux(2)}, Variables: variables})
 	for _, containerd := range []realnode.Containerd{realnode.Containerd1, realnode.Containerd2} {
 		n := f.boot(t, f.nextMachine(t, "linux"), realnode.Options{Containerd: containerd})
-		n.MustRun("sh", "-c", expireLoginCache)
+		n.WriteFile("/opt/expire-logins.sh", []byte(expireLoginCache), 0o644)
+		n.MustRun("systemd-run", "sh", "/opt/expire-logins.sh")
 		f.nodes = append(f.nodes, n)
 	}
 	must(t, f.WaitSettled(t.Context()))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -111,12 +112,16 @@ func TestANodeChoosesTheLoginThatTheKubeletWouldChooseFromTheSameSecret(t *testi
 // Otherwise, on a busy machine, it may pull before its watch or the node authorizer knows the Secret.
 func (s *site) startReference(t *testing.T) *realnode.Node {
 	t.Helper()
-	n := s.powerOn(t, realnode.Options{})
-	n.WriteFile("/etc/kubelet.d/secrets.conf", []byte(`apiVersion: kubelet.config.k8s.io/v1beta1
+	n := s.bootPlain(t, realnode.Options{Files: map[string]string{
+		realnode.KubeletConfigFolder + "/secrets.conf": `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 configMapAndSecretChangeDetectionStrategy: Get
-`), 0o644)
-	n.Join(s.Workload.Config, s.Workload.Config, "--config-dir=/etc/kubelet.d")
+`}})
+	must(t, s.Workload.Client.Create(t.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: n.Name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:node:" + n.Name}},
+	}))
 	return n
 }
 

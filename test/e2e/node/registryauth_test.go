@@ -152,9 +152,7 @@ func TestTheInstallerAddsToTheConfigsThatNodeImagesHave(t *testing.T) {
 			n := r.wantAllPulls(t, machine, image)
 
 			before := n.MainPID("containerd")
-			if result := n.Boot(machine.BootstrapData); result.ExitCode != 0 {
-				t.Errorf("a second run: %s", result)
-			}
+			n.MustRun("sh", "/etc/latchkey/install.sh", "/etc/latchkey/registry.bundle")
 			if n.MainPID("containerd") != before {
 				t.Error("a second run restarted containerd")
 			}

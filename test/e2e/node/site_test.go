@@ -10,17 +10,17 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-latchkey/latchkey/test/realnode"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // site is a Cluster and the network that its machines are on. The simulator leaves to the test each
-// worker that has the real kubelet's version.
+// Linux worker that has the real kubelet's version.
 type site struct {
 	*sandbox.Cluster
 	sandbox *sandbox.Sandbox
@@ -53,10 +53,10 @@ func newSiteOn(t *testing.T, on *sandbox.Sandbox, newCluster func(testing.TB, *s
 	s := &site{sandbox: on, version: realnode.KubeletVersion(t), routes: map[string]string{}, taken: map[string]bool{}}
 	s.publicCA = s.sandbox.Registry.CA()
 	s.Cluster = newCluster(t, s.sandbox, "real")
-	// This is the Cluster's control plane endpoint, to which updaters report.
+	// This is the Cluster's control plane endpoint, at which nodes join and updaters report.
 	s.routes[s.Workload.Link.Addr()] = s.Workload.Link.Addr()
 	s.Workload.OnBoot(func(n *sandbox.Node) {
-		if n.Cluster == s.Key() && n.Pool != sandbox.ControlPlane && n.Version == s.version {
+		if n.Cluster == s.Key() && n.Pool != sandbox.ControlPlane && n.OS == topology.Linux && n.Version == s.version {
 			n.LeaveAlone()
 		}
 	})
@@ -113,41 +113,34 @@ func (s *site) nextMachine(t *testing.T, pool string) *sandbox.Node {
 // powerOn starts a node on the site's network.
 func (s *site) powerOn(t *testing.T, image realnode.Options) *realnode.Node {
 	t.Helper()
-	image.TrustedCAs = s.publicCA.PEM()
-	n := realnode.Start(t, image)
-	for address, server := range s.routes {
-		n.Route(address, server)
-	}
-	return n
-}
-
-// join starts the kubelet, with no more rights than a node has.
-func (s *site) join(t *testing.T, n *realnode.Node, flags ...string) {
-	t.Helper()
-	kubeconfig, err := s.Workload.KubeconfigFor(s.Workload.Addr(), "system:node:"+n.Name, "system:nodes")
-	must(t, err)
-	kubelet, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	must(t, err)
-	n.Join(s.Workload.Config, kubelet, flags...)
+	must(t, s.Workload.AcceptJoins(t.Context()))
+	image.TrustedCAs, image.Routes = s.publicCA.PEM(), s.routes
+	return realnode.Start(t, image)
 }
 
 // bootCopy starts a node from a machine's bootstrap data. Cluster API does not know the node, so one
 // machine's data can be tried on many images.
-func (s *site) bootCopy(t *testing.T, machine *sandbox.Node, image realnode.Options, flags ...string) *realnode.Node {
+func (s *site) bootCopy(t *testing.T, machine *sandbox.Node, image realnode.Options) *realnode.Node {
 	t.Helper()
+	image.UserData = machine.BootstrapData
 	n := s.powerOn(t, image)
-	if result := n.Boot(machine.BootstrapData); result.ExitCode != 0 {
-		t.Fatalf("the bootstrap of %s: %s", n.Name, result)
-	}
-	s.join(t, n, flags...)
+	n.WaitReady(s.Workload.Config)
 	return n
 }
 
-// boot starts the node that Cluster API is waiting for.
+// boot starts the node that Cluster API is waiting for. The flag stands in for a cloud controller.
 func (s *site) boot(t *testing.T, machine *sandbox.Node, image realnode.Options) *realnode.Node {
 	t.Helper()
-	image.Name = machine.Name
-	return s.bootCopy(t, machine, image, "--provider-id="+machine.ProviderID)
+	image.Name, image.KubeletFlags = machine.Name, []string{"--provider-id=" + machine.ProviderID}
+	return s.bootCopy(t, machine, image)
+}
+
+// bootPlain starts a node that joins with nothing of Cluster API's or Latchkey's.
+func (s *site) bootPlain(t *testing.T, image realnode.Options) *realnode.Node {
+	t.Helper()
+	data, err := s.Workload.JoinData(t.Context())
+	must(t, err)
+	return s.bootCopy(t, &sandbox.Node{NodeSpec: sandbox.NodeSpec{BootstrapData: data}}, image)
 }
 
 type login struct {
