@@ -11,7 +11,7 @@ NODE_TOOLS := $(NODE_BIN)/containerd-1/containerd $(NODE_BIN)/containerd-2/conta
 # What only the test nodes use. Building their disks takes root.
 NODE_DISKS := .cache/disks/linux .cache/disks/windows $(addprefix $(NODE_BIN)/windows/,containerd-1.exe containerd-2.exe standin.exe)
 
-NODE_PACKAGES := ./test/realnode ./test/e2e/node
+NODE_PACKAGES := ./test/realnode ./test/installers ./test/e2e/node
 
 .PHONY: node-tools test-nodes $(NODE_BIN)/windows/standin.exe
 test-nodes: tools ## Run only the scenarios on real nodes, Linux and Windows (as root, on Debian)

@@ -41,7 +41,7 @@ func (h *Handlers) BeforeClusterUpgrade(ctx context.Context, req *runtimehooksv1
 
 func (h *Handlers) holdForFeatures(ctx context.Context, object *clusterv1.Cluster, resp runtimehooksv1.RetryResponseObject) {
 	var message string
-	v, err := cluster.Load(ctx, h.options.Reader, object, h.deriver.Platforms.Inspect)
+	v, err := cluster.Load(ctx, h.options.Reader, object, h.deriver.Platforms)
 	if err == nil && v.Topology != nil {
 		message, err = h.deriver.HoldUpgrade(ctx, h.options.Reader, v)
 	}

@@ -21,6 +21,8 @@ type Cluster struct {
 	HandlerVersion int
 	// CIDRs are the pod and the service networks.
 	CIDRs []string
+	// Direct lists the hosts, domains and networks that nodes reach without a proxy. A topology hook does not know them.
+	Direct []string
 	// Variables are the Cluster's own. A variable that is switched off is nil.
 	Variables v1alpha1.Variables
 
@@ -58,6 +60,7 @@ func (c *Cluster) ExternalWindows() *Pool {
 		OS:        Windows,
 		Version:   c.Version,
 		Variables: c.Variables,
+		Direct:    c.Direct,
 		Provider:  cmp.Or(providerOf(c.ControlPlane), Kubeadm),
 	}
 }

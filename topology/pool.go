@@ -49,6 +49,9 @@ type Pool struct {
 	// Provider is empty if Latchkey does not know the bootstrap provider.
 	Provider Provider
 
+	// Direct is the Cluster's.
+	Direct []string
+
 	// Machine is the infrastructure machine template. It is nil for a live control plane.
 	Machine *Object
 	// Bootstrap is the bootstrap template, or the control plane itself.

@@ -31,6 +31,23 @@ type RegistryAuth struct {
 	// +kubebuilder:validation:MaxItems=32
 	CertificateAuthorities []CertificateAuthority `json:"certificateAuthorities,omitempty"`
 
+	// clientCertificates lists the certificates with which nodes identify themselves, each to one registry or mirror.
+	// +optional
+	// +kubebuilder:validation:MaxItems=32
+	ClientCertificates []ClientCertificate `json:"clientCertificates,omitempty"`
+
+	// insecureRegistries lists hosts, each with its port if any, whose certificate nodes do not verify, and
+	// that they reach over plain HTTP if there is no TLS. Anyone on the way can then read their logins.
+	// +optional
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=259
+	// +kubebuilder:validation:items:Pattern=`^[-A-Za-z0-9.]+(:[0-9]+)?$`
+	InsecureRegistries []string `json:"insecureRegistries,omitempty"`
+
+	// proxy sends the HTTP requests of containerd, the kubelet and RKE2 through a proxy.
+	// +optional
+	Proxy *Proxy `json:"proxy,omitempty"`
+
 	// sandboxImage is the pause image that containerd starts every pod with, with a tag or a digest.
 	// It must exist for each operating system in scope. Default: the node's own.
 	// +optional
@@ -71,11 +88,16 @@ type Mirror struct {
 	// +kubebuilder:validation:XValidation:rule="self == '*' || self.matches('^[-A-Za-z0-9.]+(:[0-9]+)?$')",message="must be a host such as docker.io or registry.example.com:5000, with no scheme or path, or * for every registry"
 	Registry string `json:"registry"`
 
-	// endpoints are tried in order.
-	// +required
-	// +kubebuilder:validation:MinItems=1
+	// endpoints are tried in order. Only on RKE2 may there be none, which leaves the registry to RKE2's embedded one.
+	// +optional
 	// +kubebuilder:validation:MaxItems=8
-	Endpoints []MirrorEndpoint `json:"endpoints"`
+	Endpoints []MirrorEndpoint `json:"endpoints,omitempty"`
+
+	// rewrite maps regular expressions to their replacements in a repository's name, such as "^a/(.*)": "b/$1".
+	// It holds at the endpoints, and only on RKE2.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=16
+	Rewrite map[string]string `json:"rewrite,omitempty"`
 
 	// fallback set to false keeps nodes from trying the registry itself after the last endpoint. Default: true.
 	// +optional
@@ -131,6 +153,58 @@ type CertificateSource struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
 	Key string `json:"key,omitempty"`
+}
+
+// ClientCertificate gives nodes a certificate and its key for one host.
+type ClientCertificate struct {
+	// registry is the host, with its port if any, of a registry or of a mirror's endpoint.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=259
+	// +kubebuilder:validation:Pattern=`^[-A-Za-z0-9.]+(:[0-9]+)?$`
+	Registry string `json:"registry"`
+
+	// secret has the keys tls.crt and tls.key, as cert-manager and "kubectl create secret tls" write them.
+	// +required
+	Secret SecretReference `json:"secret"`
+}
+
+// SecretReference names a Secret.
+type SecretReference struct {
+	// name is the name of a Secret in the Cluster's namespace.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name"`
+}
+
+// Proxy is the HTTP proxy of a node's services.
+type Proxy struct {
+	// http is the proxy for plain HTTP, such as http://proxy.example.com:3128. Default: none.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('^https?://[^/@?# ]+/?$')",message="must be http://HOST:PORT or https://HOST:PORT, with its login in proxy.secret"
+	HTTP string `json:"http,omitempty"`
+
+	// https is the proxy for HTTPS. Default: the one in http.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('^https?://[^/@?# ]+/?$')",message="must be http://HOST:PORT or https://HOST:PORT, with its login in proxy.secret"
+	HTTPS string `json:"https,omitempty"`
+
+	// noProxy lists further hosts, domains with a leading dot, and networks that nodes reach directly. The
+	// cluster's own networks, service domain and API endpoint, and the cloud's metadata address, always are.
+	// +optional
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:MaxLength=259
+	NoProxy []string `json:"noProxy,omitempty"`
+
+	// secret has the proxy's login, in the keys username and password.
+	// +optional
+	Secret *SecretReference `json:"secret,omitempty"`
 }
 
 // Delivery says how registry settings reach nodes.

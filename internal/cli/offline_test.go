@@ -44,6 +44,8 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 	t.Chdir("../../examples")
 	cluster := contentOf(t, "azure/cluster.yaml")
 	upgraded := strings.Replace(cluster, "v1.34.1", "v1.35.0", 1)
+	insecure := strings.Replace(cluster, "        pullSecrets:", "        insecureRegistries: ['lab.example.com:5000']\n        pullSecrets:", 1)
+	rewriting := strings.Replace(insecure, "insecureRegistries: ['lab.example.com:5000']", "mirrors: [{registry: a.io, rewrite: {a: b}, endpoints: [{url: 'https://m.io'}]}]", 1)
 	const plainCluster = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: plain}}"
 	for _, tc := range []struct {
 		command, stdin string
@@ -67,6 +69,9 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 		{"render -f azure --file class.yaml", "", 2, "Choose one of cloud.conf"},
 		{"render -f azure --pool linux", "", 2, "--pool needs --file"},
 		{"render -f rke2 --file windows-agent.ps1", "", 2, "Add --show-secrets"},
+		{"render -f azure --file node-setup.sh --pool linux", "", 2, "Add --show-secrets"},
+		{"render -f " + azureClass + " azure/secrets.yaml - --file Lab.example.com:5000/hosts.toml --pool linux", insecure, 0, "skip_verify = true"},
+		{"render -f " + azureClass + " azure/secrets.yaml - --file config.json", rewriting, 1, "rewrite works only on RKE2"},
 
 		{"plan -f azure --to " + azureClass + " -", upgraded, 0, `windows +MachineDeployment +replaced +MachineDeployment spec.template.spec.version v1.34.1 -> v1.35.0`},
 		{"plan --to - " + azureClass + " -f azure --fail-on-replace", upgraded, 1, "(?s)replaced.*would replace or remove machines"},
@@ -107,6 +112,20 @@ func TestPlanPrintsJSON(t *testing.T) {
 	want := plan.Row{Kind: "MachineDeployment", Name: "linux", Effect: "untouched", InPlace: []plan.Change{{Object: "MachineDeployment", Field: "spec.replicas", How: "changed"}}}
 	if diff := cmp.Diff(want, got.Clusters[0].Pools[1]); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestASetupScriptIsForOnePoolOfItsOwnSystem(t *testing.T) {
+	t.Chdir("../../examples")
+	for arguments, want := range map[string]string{
+		"node-setup.sh --pool linux":   `(?s)^#!/bin/sh.*"\$@" ".*registry.bundle" ".*acr.bundle"\n`,
+		"node-setup.ps1":               `(?s)^# Sets up this Windows node.*-Embedded \$LatchkeyBundles @args\n`,
+		"node-setup.sh":                "Give --pool one of: control-plane, linux",
+		"node-setup.sh --pool windows": "Ask for node-setup.ps1",
+	} {
+		if got := latchkey("", "render -f azure --show-secrets --file "+arguments); !regexp.MustCompile(want).MatchString(got.stdout + got.stderr) {
+			t.Errorf("%s: want %s, got exit code %d and %s", arguments, want, got.code, got.stderr)
+		}
 	}
 }
 

@@ -37,6 +37,9 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
   # One file of one pool, with its passwords masked
   latchkey render -f examples/azure --file config.toml --pool windows
 
+  # A script to try a pool's settings on one machine
+  latchkey render -f examples/azure --file node-setup.sh --pool linux --show-secrets > node-setup.sh
+
   # A script for Windows nodes that join without a Machine
   latchkey render -f examples/rke2 --file windows-agent.ps1 --show-secrets > windows-agent.ps1`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -64,7 +67,7 @@ func (o *renderOptions) check() error {
 		return usageErrorf("--pool needs --file")
 	case o.file == render.AgentScript && o.pool != "":
 		return usageErrorf("%s is for nodes that belong to no pool. Leave out --pool", o.file)
-	case o.file == render.AgentScript && !o.showSecrets:
+	case render.IsScript(o.file) && !o.showSecrets:
 		return usageErrorf("%s holds the registry passwords and would not work with them masked. Add --show-secrets, and keep the output private", o.file)
 	}
 	return checkPaths(o.paths)

@@ -19,11 +19,18 @@ import (
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
+// Clouds is what the platforms can tell from the providers' objects.
+type Clouds interface {
+	Inspect(machine *topology.Object) topology.Traits
+	// Direct lists the cloud's own addresses that nodes reach without a proxy.
+	Direct(c *topology.Cluster) []string
+}
+
 // Load returns the view of a Cluster with its providers' objects. A fault in one pool's templates is that
 // pool's Problem, and no error. A pool whose objects have not been created has no OS, no Provider and no templates.
 //
 // A Cluster that does not use Latchkey gets a view with nothing in it, at the cost of no read.
-func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, inspect topology.Inspector) (*View, error) {
+func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, clouds Clouds) (*View, error) {
 	c, class, err := declared(ctx, reader, object, AnyVariable)
 	if c == nil || err != nil {
 		return &View{Cluster: object}, err
@@ -35,7 +42,7 @@ func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, 
 	if err != nil {
 		return v, err
 	}
-	l := &loader{View: v, reader: reader, class: class, inspect: inspect}
+	l := &loader{View: v, reader: reader, class: class, clouds: clouds}
 	for _, load := range []func(context.Context) error{l.loadInfrastructure, l.loadControlPlane, l.loadMachineDeployments, l.loadMachinePools} {
 		if err := load(ctx); err != nil {
 			return v, err
@@ -66,13 +73,22 @@ func LoadMachines(ctx context.Context, reader client.Reader, object *clusterv1.C
 
 type loader struct {
 	*View
-	reader  client.Reader
-	class   *clusterv1.ClusterClass
-	inspect topology.Inspector
+	reader client.Reader
+	class  *clusterv1.ClusterClass
+	clouds Clouds
 }
 
 func (l *loader) loadInfrastructure(ctx context.Context) error {
-	return Fill(ctx, l.reader, l.Cluster.Namespace, l.Cluster.Spec.InfrastructureRef, l.Topology.Infrastructure)
+	c, spec := l.Topology, &l.Cluster.Spec
+	if err := Fill(ctx, l.reader, l.Cluster.Namespace, spec.InfrastructureRef, c.Infrastructure); err != nil {
+		return err
+	}
+	own := []string{".svc", "." + cmp.Or(spec.ClusterNetwork.ServiceDomain, "cluster.local"), strings.ToLower(spec.ControlPlaneEndpoint.Host)}
+	c.Direct = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own, c.CIDRs, l.clouds.Direct(c)))))
+	for _, p := range c.Pools {
+		p.Direct = c.Direct
+	}
+	return nil
 }
 
 func (l *loader) loadControlPlane(ctx context.Context) error {
@@ -89,7 +105,7 @@ func (l *loader) loadControlPlane(ctx context.Context) error {
 	if replicas, err := strconv.Atoi(controlPlane.Get("replicas").String()); err == nil {
 		p.Replicas = replicas
 	}
-	return p.SetTemplates(nil, controlPlane, l.inspect)
+	return p.SetTemplates(nil, controlPlane, l.clouds.Inspect)
 }
 
 func (l *loader) loadMachineDeployments(ctx context.Context) error {
@@ -137,7 +153,7 @@ func (l *loader) loadTemplates(ctx context.Context, p *Pool, spec *clusterv1.Mac
 	); err != nil {
 		return err
 	}
-	return problem.Wrap(v1alpha1.TopologyInvalidReason, p.SetTemplates(machine, bootstrap, l.inspect, further...))
+	return problem.Wrap(v1alpha1.TopologyInvalidReason, p.SetTemplates(machine, bootstrap, l.clouds.Inspect, further...))
 }
 
 // machinePoolTemplates reads the class's templates, because a MachinePool refers to objects, which do not

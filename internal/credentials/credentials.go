@@ -36,7 +36,7 @@ type reconciler struct{ features []reconcile.Feature }
 
 // run writes all that can be built, even when it returns a Problem about the rest.
 func (r reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
-	v, err := cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms.Inspect)
+	v, err := cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms)
 	if err != nil {
 		return reconcile.Outcome{}, err
 	}

@@ -36,6 +36,9 @@ type Result struct {
 	Notes []string
 	// Err is the first fault. The entries that it does not touch are still there.
 	Err error
+
+	// installers has, for the key of each bundle in bootstrap data, that of the installer which applies it.
+	installers map[string]string
 }
 
 // Entry is one key of the derived Secret.
@@ -53,7 +56,7 @@ type Entry struct {
 
 // Build renders the installers and bundles of every pool whose templates exist.
 func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.Reader) *Result {
-	r, in, sources := &Result{Entries: map[string]*Entry{}}, d.Input(c), source.NewSet(reader, c.Namespace)
+	r, in, sources := &Result{Entries: map[string]*Entry{}, installers: map[string]string{}}, d.Input(c), source.NewSet(reader, c.Namespace)
 	r.Sources = sources
 	r.fail(problem.Wrap(v1alpha1.TopologyInvalidReason, d.Platforms.Check(c)))
 
@@ -97,6 +100,9 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 		part := &parts[i]
 		key := part.Key(p)
 		r.Entries[key] = nil
+		if !part.LiveOnly {
+			r.installers[key] = node.InstallerKey(p)
+		}
 		bundle, err := part.Build(ctx, sources)
 		if err != nil {
 			r.fail(err)
@@ -108,7 +114,7 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 			entry.plain = plain
 		}
 		if !part.LiveOnly {
-			size += len(entry.Packed)
+			size += node.UserDataSize(key, entry.Packed)
 		}
 		entries[key] = entry
 		r.Notes = append(r.Notes, bundle.Notes...)
@@ -119,7 +125,7 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 		installer = node.PackedInstaller(p)
 		r.Entries[node.InstallerKey(p)] = cmp.Or(r.Entries[node.InstallerKey(p)], &Entry{Packed: installer})
 	}
-	if err := checkUserData(p, host, size, len(installer), nodeFiles); err != nil {
+	if err := checkUserData(p, host, size, node.UserDataSize(node.InstallerKey(p), installer), nodeFiles); err != nil {
 		r.fail(err)
 		// Without an installer the bundles are for running nodes, and holding them back would make no room.
 		if installer != nil {

@@ -221,7 +221,7 @@ func TestSourcesAreCheckedBeforeAnyPoolExists(t *testing.T) {
 	wantProblem(t, b.derive(day), v1alpha1.SourceMissingReason, "default/absent")
 }
 
-func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
+func hugePullSecret() string {
 	var entries []string
 	for i := range 60 {
 		var password strings.Builder
@@ -230,12 +230,16 @@ func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
 		}
 		entries = append(entries, fmt.Sprintf(`"r%d.example.com":{"username":"ann","password":%q}`, i, password.String()))
 	}
+	return `{"auths":{` + strings.Join(entries, ",") + `}}`
+}
+
+func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
 	b := newBed(t)
 	b.must(b.derive(day))
 	const installer = "install.ps1.gz.b64"
 	b.secret.Data[installer] = node.Pack(installer, []byte("an earlier release's, which is smaller"))
 	good := maps.Clone(b.secret.Data)
-	b.pull = `{"auths":{` + strings.Join(entries, ",") + `}}`
+	b.pull = hugePullSecret()
 	wantProblem(t, b.derive(day), v1alpha1.TooLargeReason, `MachineDeployment "win"`, "bytes (bundles ", "Azure allows 65535")
 	if !maps.EqualFunc(b.secret.Data, good, bytes.Equal) {
 		t.Error("the last good bundle, or the installer that it fitted beside, was lost")
@@ -243,6 +247,22 @@ func TestABundleTooLargeForUserDataIsRefused(t *testing.T) {
 
 	b.variables[v1alpha1.RegistryAuthVariable] = `{"pullSecrets":[{"name":"pull"}],"delivery":"Live"}`
 	b.must(b.derive(day))
+}
+
+func TestAnEarlierInstallerThatStaysGetsNoNewerBundle(t *testing.T) {
+	b := newBed(t)
+	b.must(b.derive(day))
+	const installer = "install.ps1.gz.b64"
+	b.secret.Data[installer] = node.Pack(installer, []byte("an earlier release's"))
+	good := maps.Clone(b.secret.Data)
+	b.pull = hugePullSecret()
+	result := b.build()
+	// The ledger serves the last good settings, as this release renders them.
+	result.Entries[registryKey] = &derive.Entry{Packed: node.Pack(registryKey, (&node.Bundle{Name: "registry"}).Encode())}
+	b.must(result.Apply(&b.secret, nil, day))
+	if !maps.EqualFunc(b.secret.Data, good, bytes.Equal) {
+		t.Error("the bundle or its installer changed")
+	}
 }
 
 func TestASecretThatWouldGrowTooLargeIsLeftAsItIs(t *testing.T) {

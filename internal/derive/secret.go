@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"time"
@@ -37,17 +38,16 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 	}
 	var lacking []string
 	for key, entry := range r.Entries {
-		if entry == nil {
+		if r.keepsEarlier(key, secret.Data) {
+			continue
+		}
+		// An earlier release's installer may not know what is in today's bundles.
+		if entry == nil || r.keepsEarlier(r.installers[key], secret.Data) {
 			if !isBundle(key, data[key]) {
 				delete(data, key)
 				lacking = append(lacking, key)
 			}
 			continue
-		}
-		if entry.ifAbsent {
-			if stored, err := node.Unpack(key, data[key]); err == nil && len(stored) > 0 {
-				continue
-			}
 		}
 		data[key] = entry.Packed
 		if entry.Revision.ID != "" {
@@ -77,6 +77,16 @@ func (r *Result) Apply(secret *corev1.Secret, remove []string, now time.Time) er
 			p.Message, secret.Namespace, secret.Name, slices.Min(lacking))
 	}
 	return nil
+}
+
+// keepsEarlier reports whether the key is that of an installer whose earlier, smaller version stays.
+func (r *Result) keepsEarlier(key string, data map[string][]byte) bool {
+	entry := r.Entries[key]
+	if entry == nil || !entry.ifAbsent || bytes.Equal(entry.Packed, data[key]) {
+		return false
+	}
+	stored, err := node.Unpack(key, data[key])
+	return err == nil && len(stored) > 0
 }
 
 func isBundle(key string, value []byte) bool {

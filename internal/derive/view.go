@@ -16,7 +16,7 @@ import (
 
 // Load is cluster.Load, and gives the pools their revisions.
 func (d Deriver) Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster) (*cluster.View, error) {
-	v, err := cluster.Load(ctx, reader, object, d.Platforms.Inspect)
+	v, err := cluster.Load(ctx, reader, object, d.Platforms)
 	if err != nil || v.Topology == nil {
 		return v, err
 	}

@@ -14,6 +14,14 @@ const (
 	WindowsDir = "C:/ProgramData/latchkey"
 )
 
+// Dir returns the installer's folder on that operating system.
+func Dir(os topology.OS) string {
+	if os == topology.Windows {
+		return WindowsDir
+	}
+	return LinuxDir
+}
+
 // SecretName is the name of the derived Secret that holds a Cluster's installers and bundles.
 func SecretName(cluster string) string { return cluster + "-latchkey" }
 
@@ -30,10 +38,10 @@ func installerName(os topology.OS) string {
 // Patch makes a pool's machines run the installer on the bundles before they join. The templates get
 // only references, so no change to the content replaces a machine.
 func Patch(cluster string, p *topology.Pool, parts []Part) error {
-	dir, command, orStop := LinuxDir, "sh", "|| exit 1"
+	dir, command, orStop := Dir(p.OS), "sh", "|| exit 1"
 	if p.OS == topology.Windows {
 		// cloudbase-init runs all commands as one batch file, which carries on after a failure.
-		dir, command, orStop = WindowsDir, "powershell.exe -NoProfile -NonInteractive -ExecutionPolicy Bypass -File", "|| exit /b 1"
+		command, orStop = "powershell.exe -NoProfile -NonInteractive -ExecutionPolicy Bypass -File", "|| exit /b 1"
 	}
 
 	secret, packing := SecretName(cluster), packingOf(p)

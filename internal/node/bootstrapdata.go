@@ -27,7 +27,9 @@ func ParseBootstrapData(data []byte) BootstrapData {
 	if gjson.ValidBytes(data) {
 		for _, resource := range gjson.GetBytes(data, "storage.files.#.contents").Array() {
 			// The YAML that it was made from does not keep the ends of a text as they were.
-			files = append(files, append(bytes.TrimSpace(ignitionResource(resource)), '\n'))
+			if content, err := Unwrap(append(bytes.TrimSpace(ignitionResource(resource)), '\n')); err == nil {
+				files = append(files, content)
+			}
 		}
 		return files
 	}

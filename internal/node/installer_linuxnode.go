@@ -2,6 +2,7 @@ package node
 
 import (
 	"embed"
+	"encoding/base64"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ func linuxInstaller() []byte { return slices.Clone(linuxScript()) }
 // decompress a file. The plain script would leave too little of OpenStack's user data.
 func SelfUnpackingLinuxInstaller() []byte {
 	return []byte("#!/bin/sh\n" +
-		"script=$(printf %s '" + string(Pack(compressed, linuxScript())) + "' | base64 -d | gzip -dc) ||\n" +
+		"script=$(printf %s '" + base64.URLEncoding.EncodeToString(deflate(linuxScript())) + "' | tr _- /+ | base64 -d | gzip -dc) ||\n" +
 		"{ echo 'latchkey: error: the installer cannot unpack itself with base64 and gzip'; exit 1; }\n" +
 		"eval \"$script\"\n")
 }

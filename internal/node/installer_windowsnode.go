@@ -12,7 +12,8 @@ var windowsSources embed.FS
 
 // PowerShell wants the parameters first, and a function before the code that calls it runs.
 var windowsSourceOrder = []string{
-	"params", "host", "bundle", "files", "kubelet", "toml", "config", "download", "cri", "runtime", "service", "join", "main",
+	"params", "host", "bundle", "files", "kubelet", "toml", "view", "config", "hosts", "download", "cri", "runtime",
+	"proxy", "service", "join", "main",
 }
 
 func windowsInstaller() []byte { return slices.Clone(joinedWindowsSources()) }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/vincent-petithory/dataurl"
+
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -32,17 +34,16 @@ func packingOf(p *topology.Pool) string {
 	return compressed
 }
 
+// Ignition cannot decompress a file, so a bundle is a line that the installer unwraps: these words, and then
+// the gzip of the bundle. That is in base64's alphabet for URLs, since Ignition holds a file as one.
+const wrappedPrefix = "latchkey-wrapped 1 "
+
 // Pack returns content as the derived Secret keeps it under that key.
 func Pack(key string, content []byte) []byte {
 	if strings.HasSuffix(key, compressed) {
-		var buffer bytes.Buffer
-		w := compressors.Get().(*gzip.Writer)
-		defer compressors.Put(w)
-		w.Reset(&buffer)
-		// Writes to a bytes.Buffer cannot fail.
-		_, _ = w.Write(content)
-		_ = w.Close()
-		content = buffer.Bytes()
+		content = deflate(content)
+	} else if bytes.HasPrefix(content, []byte(bundleMagic+" ")) {
+		content = append(base64.URLEncoding.AppendEncode([]byte(wrappedPrefix), deflate(content)), '\n')
 	}
 	return base64.StdEncoding.AppendEncode(nil, content)
 }
@@ -50,16 +51,49 @@ func Pack(key string, content []byte) []byte {
 // Unpack undoes Pack.
 func Unpack(key string, value []byte) ([]byte, error) {
 	content, err := base64.StdEncoding.AppendDecode(nil, value)
+	if err == nil && strings.HasSuffix(key, compressed) {
+		content, err = inflate(content)
+	} else if err == nil {
+		content, err = Unwrap(content)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("key %s: %w", key, err)
 	}
-	if !strings.HasSuffix(key, compressed) {
-		return content, nil
-	}
-	if content, err = inflate(content); err != nil {
-		return nil, fmt.Errorf("key %s: %w", key, err)
-	}
 	return content, nil
+}
+
+// Unwrap returns the bundle in a file that Ignition has written, and any other file as it is.
+func Unwrap(file []byte) ([]byte, error) {
+	text, ok := bytes.CutPrefix(file, []byte(wrappedPrefix))
+	if !ok {
+		return file, nil
+	}
+	packed, err := base64.URLEncoding.AppendDecode(nil, text)
+	if err != nil {
+		return nil, err
+	}
+	return inflate(packed)
+}
+
+// UserDataSize returns how many bytes of a machine's user data the value of a key takes.
+func UserDataSize(key string, value []byte) int {
+	if strings.HasSuffix(key, compressed) {
+		return len(value)
+	}
+	// Pack has encoded it.
+	content, _ := base64.StdEncoding.AppendDecode(nil, value)
+	return len(dataurl.Escape(content))
+}
+
+func deflate(content []byte) []byte {
+	var buffer bytes.Buffer
+	w := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(w)
+	w.Reset(&buffer)
+	// Writes to a bytes.Buffer cannot fail.
+	_, _ = w.Write(content)
+	_ = w.Close()
+	return buffer.Bytes()
 }
 
 func inflate(packed []byte) ([]byte, error) {

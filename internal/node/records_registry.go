@@ -24,14 +24,25 @@ const (
 	ContainerdKeyRecord = "containerd-key"
 
 	// ContainerdHostsRecord writes a file below the first folder of containerd's config_path, which the
-	// installer sets if the node has none. Fields: a relative path with forward slashes, content.
+	// installer sets if the node has none. A hosts.toml is merged with the node's own. Fields: a relative path with forward slashes, content.
 	ContainerdHostsRecord = "containerd-hosts"
+
+	// MirrorLoginRecord says that the hosts.toml files carry a host's login, each in a line that starts
+	// with "header = ". Where containerd needs no more, its ContainerdLoginRecord is left out. Fields: host.
+	MirrorLoginRecord = "mirror-login"
+
+	// ServiceFileRecord is a FileRecord that services read only when they start. Fields: path, content,
+	// and their names, joined by commas. On Windows the one such file is ProxyFile, and has one reader.
+	ServiceFileRecord = "service-file"
 
 	// RKE2FileRecord is a FileRecord that RKE2 reads only when it starts. Fields: path, content.
 	RKE2FileRecord = "rke2-file"
 )
 
-// The config versions that records are rendered for. An installer goes by the file, not by the binary.
+// ProxyFile, in an installer's folder, has a line NAME=VALUE for each of the proxy's variables.
+const ProxyFile = "proxy.env"
+
+// The config versions that records are rendered for. An installer takes the first that containerd loads as meant.
 const (
 	ConfigVersion2 = "2"
 	// ConfigVersion3 also serves version 4, which has the same registry tables.

@@ -26,6 +26,9 @@ type Platform interface {
 	// UserDataLimit is the most bootstrap data, in bytes, that a machine can be given.
 	UserDataLimit() int
 
+	// Direct lists what nodes must reach without a proxy: the cloud's metadata service, and their own networks.
+	Direct(infrastructure *topology.Object) []string
+
 	// Patch edits the templates of a cluster that the platform hosts, or refuses them.
 	Patch(c *topology.Cluster) error
 	// Parts lists the bundles that the platform gives to a pool's nodes.
@@ -54,6 +57,17 @@ func (l List) Inspect(machine *topology.Object) topology.Traits {
 	}
 	return topology.Traits{}
 }
+
+// Direct asks the platform that hosts the cluster. Any other cloud gets the usual metadata address.
+func (l List) Direct(c *topology.Cluster) []string {
+	if p := l.For(c); p != nil {
+		return p.Direct(c.Infrastructure)
+	}
+	return []string{MetadataAddress}
+}
+
+// MetadataAddress is where most clouds have their metadata service.
+const MetadataAddress = "169.254.169.254"
 
 // Check refuses a variable that belongs to a platform on which the cluster does not run.
 func (l List) Check(c *topology.Cluster) error {

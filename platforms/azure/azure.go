@@ -43,6 +43,15 @@ func (Platform) Variables() []string { return []string{v1alpha1.ACRPullVariable}
 // UserDataLimit is the most bootstrap data, in bytes, that a machine can be given.
 func (Platform) UserDataLimit() int { return maxCustomData }
 
+// Direct lists the metadata service, the address of Azure's own agent services, and the virtual network.
+func (Platform) Direct(infrastructure *topology.Object) []string {
+	direct := []string{platform.MetadataAddress, "168.63.129.16"}
+	for _, block := range infrastructure.Get("networkSpec", "vnet", "cidrBlocks").Items() {
+		direct = append(direct, block.String())
+	}
+	return direct
+}
+
 // Inspect reads the operating system of a machine template, and whether AKS manages its nodes.
 func (Platform) Inspect(machine *topology.Object) topology.Traits {
 	switch {

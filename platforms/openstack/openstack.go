@@ -5,6 +5,8 @@
 package openstack
 
 import (
+	"slices"
+
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
@@ -36,6 +38,15 @@ func (Platform) Inspect(*topology.Object) topology.Traits { return topology.Trai
 
 // UserDataLimit is the most that fits Nova's 65,535 bytes once it is base64.
 func (Platform) UserDataLimit() int { return 65535 / 4 * 3 }
+
+// Direct lists the metadata service's two addresses, and the nodes' subnets.
+func (Platform) Direct(infrastructure *topology.Object) []string {
+	direct := []string{platform.MetadataAddress, "fe80::a9fe:a9fe"}
+	for _, subnet := range slices.Concat(infrastructure.Get("managedSubnets").Items(), infrastructure.Status().Get("network", "subnets").Items()) {
+		direct = append(direct, subnet.Get("cidr").String())
+	}
+	return direct
+}
 
 // Parts lists nothing: cloud.conf is a plain file and needs no installer.
 func (Platform) Parts(*topology.Cluster, *topology.Pool) []node.Part { return nil }

@@ -2,8 +2,6 @@ package install
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
@@ -75,7 +73,8 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 	images := push(t, ca)
 
 	// What cert-manager and kube-controller-manager would have made.
-	certificate, key := servingPair(t, ca, service)
+	certificate, key, err := ca.IssuePEM(service)
+	must(t, err)
 	for _, object := range []client.Object{
 		&corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "latchkey-serving-cert"},
@@ -143,13 +142,4 @@ func push(t *testing.T, ca *testregistry.CA) string {
 	run(t, programs.Root(), "DOCKER_CONFIG="+home, "SSL_CERT_FILE="+filepath.Join(home, "ca.crt"),
 		"make", "push", "VERSION="+version, "IMAGE="+address+"/team/latchkey", "DIST="+dist)
 	return address
-}
-
-func servingPair(t *testing.T, ca *testregistry.CA, name string) (certificate, key []byte) {
-	t.Helper()
-	pair, err := ca.Issue(name)
-	must(t, err)
-	der, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	must(t, err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -57,6 +58,8 @@ func keeperCommand(spec string) (*exec.Cmd, error) {
 
 // keep runs a node until standard input closes.
 func keep(spec string) (err error) {
+	// A test that has died must not take the keeper with it.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	var h hardware
 	if err := json.Unmarshal([]byte(spec), &h); err != nil {
 		return err

@@ -99,7 +99,7 @@ func whyNoNode(system string, user int, disk string) error {
 		return errors.New("a test node needs root, to create its namespaces and cgroups: run the test as root")
 	}
 	if _, err := os.Stat(disk); err != nil {
-		return fmt.Errorf(`the test node's disk %s is missing. "make node-tools" builds it, as root, on Debian with mmdebstrap installed`, disk)
+		return fmt.Errorf(`the test node's disk %s is missing. "make node-tools" builds it, as root, on Debian with mmdebstrap and micromamba`, disk)
 	}
 	return nil
 }

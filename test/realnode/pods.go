@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/capi-latchkey/latchkey/test/realnode/cripull"
 )
 
 // RunPod creates the pod on this node, waits until done is true of it and its Events, and returns both.
@@ -69,6 +72,17 @@ func (n *Node) Pull(image string, pullSecrets ...corev1.LocalObjectReference) er
 		return failure != nil || status.ImageID != ""
 	})
 	return failure
+}
+
+// PullWithoutKubelet is Pull for a node that has not joined. It returns containerd's words if the pull fails.
+func (n *Node) PullWithoutKubelet(image string) error {
+	ctx, cancel := context.WithTimeout(n.t.Context(), patience)
+	defer cancel()
+	// A node without logins has no file.
+	logins, _ := n.ReadFile("/var/lib/kubelet/config.json")
+	return cripull.Pull(ctx, func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", n.proc("root")+"/run/containerd/containerd.sock")
+	}, logins, image)
 }
 
 // warnings returns the messages of the warnings with that reason, or of all if it is empty.

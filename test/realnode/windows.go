@@ -134,6 +134,18 @@ func (w *Windows) CloudbaseInit(bootstrapData []byte) Result {
 	return w.Run(append([]string{"rem cmd"}, data.Commands...)...)
 }
 
+// Shell runs a script of sh in the folder that is drive C:, for what a test does to the machine from outside.
+func (w *Windows) Shell(script string) string {
+	w.machine.t.Helper()
+	return w.machine.MustRun("sh", "-ec", "cd "+driveC+"; "+script)
+}
+
+// Route is that of a Linux node.
+func (w *Windows) Route(address, server string) {
+	w.machine.t.Helper()
+	w.machine.Route(address, server)
+}
+
 // Name returns the host name.
 func (w *Windows) Name() string { return w.machine.Name }
 

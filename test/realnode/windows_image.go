@@ -3,6 +3,7 @@ package realnode
 import (
 	_ "embed" // For the module.
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/test/programs"
@@ -86,7 +87,9 @@ func (w *Windows) installImage(opts WindowsOptions) []string {
 	if opts.NoContainerd {
 		return commands
 	}
-	m.link(onDriveC(`C:\Program Files\containerd\containerd.exe`), opts.Containerd.WindowsProgram(m.t))
+	program, err := os.ReadFile(opts.Containerd.WindowsProgram(m.t))
+	m.must(err)
+	w.WriteFile(`C:\Program Files\containerd\containerd.exe`, program)
 	w.WriteFile(WindowsConfigFile, []byte(opts.Containerd.WindowsConfig()))
 	return append(commands,
 		`sc.exe create containerd binPath= "\"C:\Program Files\containerd\containerd.exe\" --run-service" start= auto || exit /b 1`,

@@ -2,9 +2,12 @@ package released
 
 import (
 	"bytes"
+	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +20,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/ledger"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/source"
@@ -62,6 +66,28 @@ func TestTheNodesSecretOpensAndItsSourcesStillGiveItsBundles(t *testing.T) {
 	}
 	if then, _ := node.Unpack(part.Key(pool), secret.Data[part.Key(pool)]); !bytes.Equal(bundle.Encode(), then) {
 		t.Error("the same sources give another bundle, so upgrading Latchkey would make a revision")
+	}
+}
+
+// Mirrors and CAs are rendered differently now, and that must not pass for a change.
+func TestABundleWithMirrorsIsKnownAsTheSettingsThatMadeIt(t *testing.T) {
+	files := Object[NodeFiles](t, "files-linux.json").After
+	then := []byte(files["/etc/latchkey/registry.bundle"])
+	settings, ok := registry.Decode(fmt.Appendf(nil, `{"sandboxImage": "registry.example.com:5000/pause:3.10", "cas": {"registry.example.com:5000": %q},
+		"mirrors": [{"registry": "docker.io", "endpoints": [["https", "mirror.example.com", "/v2/hub"]]}], "logins": [
+		{"host": "registry.example.com:5000", "username": "ann", "password": "s3cr3t"}, {"host": "mirror.example.com", "username": "mia", "password": "s3cr3t"},
+		{"host": "docker.io", "username": "hub", "password": "s3cr3t", "spellings": ["registry.hub.docker.com"]}]}`,
+		base64.StdEncoding.EncodeToString([]byte(files["/etc/containerd/certs.d/_latchkey/registry.example.com_5000_.crt"]))))
+	if !ok {
+		t.Fatal("the settings do not decode")
+	}
+	l, pool := ledger.Open(&corev1.Secret{}), &topology.Pool{OS: topology.Linux, Provider: topology.Kubeadm}
+	id := l.AddSettings(settings, time.Now())
+	if got := l.AddBundle(pool, then, time.Now()); got != id {
+		t.Errorf("the bundle is the revision %s, and its settings %s", got, id)
+	}
+	if now, name := l.Render(id, pool); name != l.Digest(then) || bytes.Equal(now, then) {
+		t.Errorf("want today's rendering under the old name %s, got the name %s", l.Digest(then), name)
 	}
 }
 

@@ -103,7 +103,8 @@ func (n *Node) run(command string) error {
 	}
 	for _, word := range words[at+1:] {
 		if path.Ext(word) == ".bundle" {
-			if err := n.Install(n.File(word)); err != nil {
+			bundle, err := node.Unwrap(n.File(word))
+			if err := cmp.Or(err, n.Install(bundle)); err != nil {
 				return fmt.Errorf("%s: %w", word, err)
 			}
 		}

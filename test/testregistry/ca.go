@@ -51,7 +51,7 @@ func (ca *CA) Issue(names ...string) (tls.Certificate, error) {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "Test registry"},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	for _, name := range append([]string{"localhost", "127.0.0.1", "::1"}, names...) {
 		if ip := net.ParseIP(name); ip != nil {
@@ -65,6 +65,16 @@ func (ca *CA) Issue(names ...string) (tls.Certificate, error) {
 		return tls.Certificate{}, err
 	}
 	return tls.Certificate{Certificate: [][]byte{cert.Raw}, PrivateKey: key, Leaf: cert}, nil
+}
+
+// IssuePEM is Issue as the two keys of a TLS Secret.
+func (ca *CA) IssuePEM(names ...string) (certificate, key []byte, err error) {
+	pair, err := ca.Issue(names...)
+	if err != nil {
+		return nil, nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
 }
 
 // sign makes a key and a certificate for it, which is self-signed if issuer is nil.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"log"
@@ -43,6 +44,8 @@ type Options struct {
 	APIRoot string
 	// PlainHTTP turns TLS off.
 	PlainHTTP bool
+	// ClientCA, if set, must have signed a certificate that each client shows.
+	ClientCA *CA
 }
 
 // Registry is a running registry. Its methods are safe for concurrent use.
@@ -104,6 +107,10 @@ func Start(opts Options) (*Registry, error) {
 			return nil, err
 		}
 		r.tls = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+		if opts.ClientCA != nil {
+			r.tls.ClientAuth, r.tls.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+			r.tls.ClientCAs.AppendCertsFromPEM(opts.ClientCA.PEM())
+		}
 	}
 	listener := opts.Listener
 	if listener == nil {

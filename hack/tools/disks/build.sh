@@ -29,7 +29,7 @@ linux)
 	debian bookworm systemd,systemd-sysv,dbus,cloud-init,mawk,gawk,busybox,curl,mount
 	;;
 windows)
-	debian trixie wine,wine64,bsdutils
+	debian trixie wine,wine64,bsdutils,mount
 	for_windows powershell=7.5.4 libarchive=3.8.5
 	# The override keeps Wine from looking for Mono and Gecko.
 	inside 'WINEDLLOVERRIDES="mscoree=;mshtml=" wineboot --init 2>/dev/null

@@ -30,11 +30,19 @@ const (
 	CloudConf = "cloud.conf"
 	// AgentScript sets up a Windows node that joins without a Machine. It has no masked form.
 	AgentScript = "windows-agent.ps1"
+	// These set up one machine of a pool. They have no masked form either.
+	linuxScript   = "node-setup.sh"
+	windowsScript = "node-setup.ps1"
 )
+
+// IsScript reports whether a file is a script, which works only with its secrets in it.
+func IsScript(name string) bool {
+	return name == AgentScript || name == linuxScript || name == windowsScript
+}
 
 // FileNames lists the files that can be asked for by a fixed name.
 func FileNames(platforms platform.List) []string {
-	return slices.Concat([]string{CloudConf}, slices.Sorted(maps.Keys(features.Deriver(platforms).Files())), []string{AgentScript})
+	return slices.Concat([]string{CloudConf}, slices.Sorted(maps.Keys(features.Deriver(platforms).Files())), []string{linuxScript, windowsScript, AgentScript})
 }
 
 // File returns one generated file, reading Secrets from the input. With no pool it is the file that
@@ -42,10 +50,17 @@ func FileNames(platforms platform.List) []string {
 // What the user should know about it is added to Warnings.
 func (r *Result) File(ctx context.Context, name, pool string) (node.Preview, error) {
 	file, err := r.file(ctx, name, pool)
+	if err == nil && (name == node.ProxyFile || IsScript(name)) && slices.ContainsFunc(r.View.Pools, hasProxy) {
+		r.warn("A Machine's NO_PROXY also has the control plane's endpoint and the subnets that the provider creates, which are not known here. To try it on another machine, add them to proxy.noProxy.")
+	}
 	if err != nil {
 		return node.Preview{}, fmt.Errorf("%s: %w%s", r.input.object, err, r.sourceHint(err))
 	}
 	return file, nil
+}
+
+func hasProxy(p *topology.Pool) bool {
+	return p.Variables.RegistryAuth != nil && p.Variables.RegistryAuth.Proxy != nil
 }
 
 func (r *Result) file(ctx context.Context, name, pool string) (node.Preview, error) {
@@ -63,10 +78,15 @@ func (r *Result) file(ctx context.Context, name, pool string) (node.Preview, err
 	switch {
 	case name == AgentScript:
 		return r.agentScript(ctx)
+	case IsScript(name):
+		return r.setupScript(ctx, name, pools)
 	case name == CloudConf && pool == "":
 		return r.cloudConf(ctx, nil)
 	case name == CloudConf:
 		return r.cloudConf(ctx, pools[0])
+	}
+	if host, ok := strings.CutSuffix(name, "/hosts.toml"); ok {
+		name = registry.HostsFileName(host)
 	}
 	return r.preview(ctx, name, pools)
 }
@@ -105,6 +125,10 @@ func (r *Result) namesOf(pools []*topology.Pool) string {
 
 // Bundles builds what a pool of the View gets from one variable, or from all if that is empty.
 func (r *Result) Bundles(ctx context.Context, p *topology.Pool, variable string) ([]*node.Bundle, error) {
+	// Cluster API's patch engine has run this check for each pool but the external one.
+	if err := registry.Check(r.View, p); err != nil {
+		return nil, err
+	}
 	var bundles []*node.Bundle
 	sources := source.NewSet(r.store, r.Cluster.Namespace)
 	for _, part := range r.deriver.Input(r.View).Parts(p) {
@@ -190,11 +214,7 @@ func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Pre
 }
 
 func (r *Result) agentScript(ctx context.Context) (node.Preview, error) {
-	agents := r.View.ExternalWindows()
-	if err := registry.Check(r.View, agents); err != nil {
-		return node.Preview{}, err
-	}
-	bundles, err := r.Bundles(ctx, agents, "")
+	bundles, err := r.Bundles(ctx, r.View.ExternalWindows(), "")
 	if err != nil {
 		return node.Preview{}, err
 	}
@@ -202,6 +222,29 @@ func (r *Result) agentScript(ctx context.Context) (node.Preview, error) {
 		return node.Preview{}, errors.New("the script would do nothing. Set registryAuth or windowsRuntime in spec.topology.variables: a node without a Machine belongs to no pool")
 	}
 	return node.Preview{Content: node.StandaloneScript(bundles...)}, nil
+}
+
+func (r *Result) setupScript(ctx context.Context, name string, pools []*topology.Pool) (node.Preview, error) {
+	os, other, script := topology.Linux, windowsScript, node.LinuxStandaloneScript
+	if name == windowsScript {
+		os, other, script = topology.Windows, linuxScript, node.StandaloneScript
+	}
+	suited := slices.DeleteFunc(slices.Clone(pools), func(p *topology.Pool) bool { return p.OS != os })
+	switch {
+	case len(suited) == 0:
+		return node.Preview{}, fmt.Errorf("%s is for %s nodes, and %s has none. Ask for %s, or for another pool", name, os, r.namesOf(pools), other)
+	case len(suited) > 1:
+		return node.Preview{}, fmt.Errorf("%s is for one pool. Give --pool one of: %s", name, r.namesOf(suited))
+	}
+	bundles, err := r.Bundles(ctx, suited[0], "")
+	if err != nil {
+		return node.Preview{}, err
+	}
+	if len(bundles) == 0 {
+		return node.Preview{}, fmt.Errorf("the script would do nothing, because no variable gives files to %s", suited[0])
+	}
+	r.warnIfTooLarge(ctx)
+	return node.Preview{Content: script(bundles...)}, nil
 }
 
 func (r *Result) secretsOnHand() string {

@@ -1,20 +1,28 @@
 package render_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
+	"github.com/capi-latchkey/latchkey/internal/features"
+	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/platforms/openstack"
 	"github.com/capi-latchkey/latchkey/test/published"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -104,21 +112,64 @@ func TestThePublishedAzureClassGivesItsWorkersTheIdentityAndTheLogin(t *testing.
 	}
 }
 
-func TestThePublishedOpenStackClassGetsItsCloudConfAndAWindowsPool(t *testing.T) {
+// openStackWithWindows renders the published class with a Windows pool.
+func openStackWithWindows(t *testing.T, sources string, edits ...published.Edit) *render.Result {
+	t.Helper()
 	const windowsBootstrap = `
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
 metadata: {name: windows, annotations: {latchkey.cluster.x-k8s.io/os: windows}}
 spec: {template: {spec: {postKubeadmCommands: [echo joined]}}}
 `
-	r := rendered(t, []byte(secrets), []byte(windowsBootstrap), optedIn(t, published.OpenStackClass, published.OpenStackCluster,
-		registryAuth, pullCheck, published.Variable("cloudConfig", "{nodeFile: ControlPlane, blockStorage: {ignoreVolumeAZ: true}}"),
+	return rendered(t, []byte(sources), []byte(windowsBootstrap), optedIn(t, published.OpenStackClass, published.OpenStackCluster, append(edits,
 		published.Edit{Object: "ClusterClass", Path: "/spec/workers/machineDeployments/-", Value: `
 class: windows
 bootstrap: {templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: windows}}
 infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: OpenStackMachineTemplate, name: dev-test-default-worker-machine}}`},
-		published.Edit{Object: "Cluster", Path: windowsPool.Path, Value: "{name: win, class: windows, replicas: 1}"}))
+		published.Edit{Object: "Cluster", Path: windowsPool.Path, Value: "{name: win, class: windows, replicas: 1}"})...))
+}
 
+func TestThePublishedOpenStackClassHasRoomForAClosedNetworksSettings(t *testing.T) {
+	ca := check[*testregistry.CA](t)(testregistry.NewCA())
+	auths := map[string]map[string]string{}
+	for i := range 10 {
+		auths[fmt.Sprintf("registry-%d.example.com", i)] = map[string]string{"username": "robot$" + rand.Text(), "password": rand.Text() + rand.Text()}
+	}
+	sources := check[[]byte](t)(yaml.Marshal(corev1.Secret{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: "keys"},
+		Data: map[string][]byte{
+			".dockerconfigjson": check[[]byte](t)(json.Marshal(auths)), "ca.crt": ca.PEM(), "username": []byte("ann"), "password": []byte(rand.Text()),
+		},
+	}))
+	r := openStackWithWindows(t, string(sources), published.Variable("registryAuth", `{pullSecrets: [{name: keys}],
+  certificateAuthorities: [{registry: "registry-0.example.com", secret: {name: keys}}],
+  mirrors: [{registry: docker.io, endpoints: [{url: "https://registry-0.example.com"}]}],
+  proxy: {http: "http://proxy.example.com:3128", secret: {name: keys}}}`))
+	result := features.Deriver(platform.List{cramped{}}).Build(t.Context(), r.View, fake.NewClientBuilder().WithObjects(secretIn(t, r, sources)).Build())
+	if result.Err != nil || len(result.Entries) != 5 {
+		t.Errorf("got %d entries: %v", len(result.Entries), result.Err)
+	}
+	file := check[node.Preview](t)(r.File(t.Context(), "proxy.env", "win"))
+	wantIn(t, "proxy.env", string(file.Masked), "HTTPS_PROXY=http://ann:********@proxy.example.com:3128\n", ",169.254.169.254,", ",.cluster.local,")
+}
+
+// cramped is OpenStack with 8 KiB less of user data.
+type cramped struct{ openstack.Platform }
+
+func (c cramped) UserDataLimit() int { return c.Platform.UserDataLimit() - 8<<10 }
+
+func secretIn(t *testing.T, r *render.Result, text []byte) *corev1.Secret {
+	t.Helper()
+	secret := &corev1.Secret{}
+	if err := yaml.Unmarshal(text, secret); err != nil {
+		t.Fatal(err)
+	}
+	secret.Namespace = r.Cluster.Namespace
+	return secret
+}
+
+func TestThePublishedOpenStackClassGetsItsCloudConfAndAWindowsPool(t *testing.T) {
+	r := openStackWithWindows(t, secrets, registryAuth, pullCheck, published.Variable("cloudConfig", "{nodeFile: ControlPlane, blockStorage: {ignoreVolumeAZ: true}}"))
 	wantIn(t, "the control plane's files", field(t, r.ControlPlane, "spec.kubeadmConfigSpec.files"), "/etc/kubernetes/cloud.conf", "registry.bundle")
 	wantIn(t, "the Windows pool's commands", field(t, r.Pool(topology.MachineDeployment, "win").Bootstrap, "spec.template.spec.preKubeadmCommands"), "install.ps1")
 	file, err := r.File(t.Context(), "cloud.conf", "")

@@ -141,7 +141,7 @@ func (r *Result) loadView(ctx context.Context) error {
 		provisioned.Object["status"] = live.Object["status"]
 		r.store.put(provisioned)
 	}
-	loaded, err := cluster.Load(ctx, r.store, r.Cluster, r.deriver.Platforms.Inspect)
+	loaded, err := cluster.Load(ctx, r.store, r.Cluster, r.deriver.Platforms)
 	if err := cmp.Or(err, loaded.Problem()); err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ func Feature() reconcile.Feature {
 			CheckSources: checkSources,
 			HoldUpgrade:  holdUpgrade,
 			Warnings:     proof.Unchecked,
-			Files:        []string{"config.json", "config.toml", "registries.yaml"},
+			Files:        []string{"config.json", "config.toml", node.ProxyFile, "registries.yaml"},
 		},
 		Serve:      (&server{checker: checker}).serve,
 		Conditions: []reconcile.Condition{live.Condition, registrycheck.Condition},

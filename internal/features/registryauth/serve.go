@@ -73,7 +73,7 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 		l.NotChecked()
 	}
 	l.Advance(nil, p.Now)
-	publish(l, pools, secret, result)
+	publish(l, v, pools, secret, result)
 	return nil
 }
 
@@ -110,12 +110,17 @@ func removeGone(l *ledger.Ledger, v *cluster.View, pools []*cluster.Pool, now ti
 	}
 }
 
-func publish(l *ledger.Ledger, pools []*cluster.Pool, secret *corev1.Secret, result *derive.Result) {
+func publish(l *ledger.Ledger, v *cluster.View, pools []*cluster.Pool, secret *corev1.Secret, result *derive.Result) {
 	behind := false
 	for _, pool := range pools {
 		key, record := ledger.Key(pool), l.Pools[pool.ID()]
 		result.Entries[key] = nil
 		if record == nil || record.Withheld {
+			continue
+		}
+		// The bootstrap provider waits for a missing key, so no machine gets a no-proxy list without the endpoint.
+		if !v.Cluster.Spec.ControlPlaneEndpoint.IsValid() && l.Keyring(record.Served).UsesProxy() {
+			result.Notes = append(result.Notes, "Machines wait until the Cluster has its control plane endpoint, which must not go through the proxy.")
 			continue
 		}
 		if bundle, name := l.Render(record.Served, pool.Pool); bundle != nil {
@@ -126,6 +131,7 @@ func publish(l *ledger.Ledger, pools []*cluster.Pool, secret *corev1.Secret, res
 	for _, key := range l.Save() {
 		result.Entries[key] = &derive.Entry{Packed: secret.Data[key]}
 	}
+	result.Notes = slices.Compact(result.Notes)
 	if reason, message := l.Hold(); reason != "" {
 		result.Err = cmp.Or(result.Err, problem.New(reason, "%s", message))
 	} else if behind {

@@ -45,7 +45,7 @@ func TestRealContainerdFollowsTheMirrors(t *testing.T) {
 		serve("other.test", "", "five", "six")
 
 		w := oneLogin("")
-		w.ca = ca
+		w.CA = ca
 		must(yaml.UnmarshalStrict([]byte(`
 mirrors:
 - {registry: open.test, endpoints: [{url: "https://z.test/v2/hub", overridePath: true}, {url: "https://a.test/cache"}]}
@@ -59,7 +59,7 @@ certificateAuthorities:
 - {registry: other.test, secret: {name: keys}}
 `), &w.RegistryAuth))
 		n.WriteFile("/etc/latchkey/install.sh", node.Installer(topology.Linux), 0o700)
-		n.WriteFile("/etc/latchkey/registry.bundle", w.bundle(t), 0o600)
+		n.WriteFile("/etc/latchkey/registry.bundle", w.Bundle(t), 0o600)
 		n.MustRun("sh", "/etc/latchkey/install.sh", "/etc/latchkey/registry.bundle")
 
 		for _, tc := range []struct{ registry, repository, servedBy string }{

@@ -3,8 +3,8 @@
 #
 #   install.sh [--live] [--restart-containerd] BUNDLE...
 #
-# A run changes everything or nothing. Secrets travel only through files and the shell's built-in
-# printf, never through the arguments of a program.
+# A run changes everything or nothing: the next run undoes one that was killed.
+# Secrets travel only through files, the environment and the shell's built-in printf, never through the arguments of a program.
 #
 # installer_linuxnode.go joins the files of this folder into the one script that a node gets.
 set -eu
@@ -30,6 +30,8 @@ die() {
 . ./files.sh
 . ./services.sh
 . ./containerd.sh
+. ./config.sh
+. ./hosts.sh
 
 logins_program='@logins.awk@'
 
@@ -37,16 +39,17 @@ finish() {
 	status=$?
 	trap '' HUP INT TERM PIPE
 	set +e
-	if [ -n "$started" ]; then
-		if [ "$status" -ne 0 ]; then
-			roll_back
-			restart_again
-		fi
-		rm -rf "$work"
-	fi
 	if [ "$status" -ne 0 ]; then
-		say "error: ${failure:-a command failed with status $status; its message is above}"
+		failure=${failure:-a command failed with status $status; its message is above}
+		full=$(full_disk)
+		[ -z "$full" ] || failure="the disk that holds $full is full. Make room on it"
 	fi
+	[ -z "$started" ] || rm -rf "$work"
+	if [ "$status" -ne 0 ] && [ "$started" = changing ]; then
+		roll_back || failure="$failure. The node could not be put back as it was: $damaged is still changed, and its old content is in $undo"
+		restart_again
+	fi
+	[ "$status" -eq 0 ] || say "error: $failure"
 	exit "$status"
 }
 
@@ -58,9 +61,11 @@ start() {
 		exec 9>"$dir/lock"
 		flock 9
 	fi
-	rm -rf "$work"
-	mkdir "$work"
 	started=yes
+	rm -rf "$work"
+	roll_back || die "$damaged cannot be put back as it was before an earlier run. Its old content is in $undo"
+	mkdir "$work" "$undo"
+	started=changing
 }
 
 decode() {
@@ -70,7 +75,11 @@ decode() {
 # Copies a bundle to $work/bundle and sets $name, or refuses it.
 read_bundle() {
 	[ -r "$1" ] || die "the bundle $1 does not exist"
-	tr -d '\r' <"$1" >"$work/bundle"
+	if grep -q '^latchkey-wrapped 1 ' "$1"; then
+		sed 's/.* //' "$1" | tr _- /+ | base64 -d | gzip -dc >"$work/bundle" || die "the bundle $1 is damaged"
+	else
+		tr -d '\r' <"$1" >"$work/bundle"
+	fi
 	name=$(sed -n '1s/^latchkey-bundle 1 \([a-z][a-z0-9]*\)$/\1/p' "$work/bundle")
 	[ -n "$name" ] || die "$1 is not a Latchkey bundle of format 1"
 	[ "$(tail -n 1 "$work/bundle")" = end ] || die "the bundle $1 is cut short"
@@ -79,7 +88,7 @@ read_bundle() {
 	field='( (-|([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}))'
 	known="file$field{2}|program$field{4}"
 	if [ "$name" = registry ]; then
-		known="$known|(rke2-file|containerd-hosts)$field{2}|(kubelet-logins|containerd-login)$field{3}|containerd-key$field{4}"
+		known="$known|(rke2-file|containerd-hosts)$field{2}|(kubelet-logins|containerd-login)$field{3}|containerd-key$field{4}|service-file$field{3}|mirror-login$field"
 	fi
 	line=$(grep -Evn "^($known)\$" "$work/records" | sed 's/:.*//;q')
 	[ -z "$line" ] || die "line $((line + 1)) of the bundle $1 is damaged, or is for a newer installer"
@@ -103,7 +112,13 @@ apply_bundle() {
 			;;
 		containerd-hosts)
 			decode "$b" >"$work/content"
-			place file "$hosts_folder/$(decode "$a")" 600
+			place_hosts_record "$(decode "$a")"
+			;;
+		service-file)
+			decode "$b" >"$work/content"
+			# systemd complains of a unit's file that not everyone can read.
+			case $(decode "$a") in *.conf) mode=644 ;; *) mode=600 ;; esac
+			place "$(decode "$c")" "$root$(decode "$a")" "$mode"
 			;;
 		program)
 			require_program "$root$(decode "$a")" "$(decode "$b")" "$(decode "$c")" "$(decode "$d")"
@@ -132,14 +147,12 @@ merge_logins() {
 	fi
 }
 
-# Arguments: path, URL, SHA-256, advice. A program that came with the image is taken as it is.
+# Arguments: path, URL, SHA-256, advice. Without a URL, the image's program is taken as it is.
 require_program() {
 	digest=$(printf %s "$3" | tr A-F a-f)
 	want "$1"
-	if [ -f "$1" ] && [ -x "$1" ]; then
-		if [ -z "$2" ] || [ ! -e "$marker" ] || [ "$(checksum "$1")" = "$digest" ]; then
-			return
-		fi
+	if [ -f "$1" ] && [ -x "$1" ] && { [ -z "$2" ] || [ "$(checksum "$1")" = "$digest" ]; }; then
+		return
 	fi
 	[ -n "$2" ] || die "$1 is missing or cannot be run. $4"
 	for attempt in 1 2 3 4 5; do
@@ -157,6 +170,9 @@ require_program() {
 
 # A URL may be signed, so it stays out of the arguments and out of the tools' messages.
 download() {
+	if [ -f "$dir/proxy.env" ]; then
+		while read -r variable; do export "${variable?}"; done <"$dir/proxy.env"
+	fi
 	if command -v curl >/dev/null; then
 		printf 'url = "%s"\n' "$(printf %s "$1" | sed 's/["\\]/\\&/g')" |
 			curl -fsgL --connect-timeout 30 --max-time 300 -o "$work/content" -K -
@@ -191,4 +207,6 @@ for bundle; do
 	apply_bundle "$bundle"
 done
 restart_services
+# This rename is the moment after which the run is not undone.
+mv "$undo" "$work/undo"
 say "done$pending"

@@ -32,7 +32,7 @@ func TestASecondRunChangesAndRestartsNothing(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
 	s.write(loginsFile, `{"auths":{"`+private+`":{"auth":"YTpi"},"quay.io":{"auth":"YTpi"}}}`)
-	bundle := everything().bundle(t)
+	bundle := everything().Bundle(t)
 	s.install(bundle)
 	before := map[string]fs.FileInfo{}
 	s.walk(func(name string, info fs.FileInfo) { before[name] = info })
@@ -50,7 +50,7 @@ func TestASecondRunChangesAndRestartsNothing(t *testing.T) {
 func TestOnlyRootCanReadWhatTheInstallerWrites(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
-	bundle := everything().bundle(t)
+	bundle := everything().Bundle(t)
 	s.write(loginsFile, "{}")
 	s.write("/etc/latchkey/registry.bundle", string(bundle))
 	s.install(bundle)
@@ -64,7 +64,7 @@ func TestNoSecretIsAnArgumentOfAProgram(t *testing.T) {
 	for _, name := range nodeTools {
 		s.setState(name, "#!/bin/sh\necho \"$0 $*\" >>\"$LATCHKEY_ROOT/calls\"\nexec "+s.path+"/"+name+" \"$@\"\n")
 	}
-	bundle := everything().bundle(t)
+	bundle := everything().Bundle(t)
 	s.install(bundle)
 	secrets := []string{marker, encode("ann:" + marker)}
 	for _, word := range strings.Fields(string(bundle)) {
@@ -82,12 +82,40 @@ func TestNoSecretIsAnArgumentOfAProgram(t *testing.T) {
 func TestEveryFileComesBackIfContainerdDoesNot(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
-	s.install(oneLogin("").bundle(t))
-	s.setState("poison", "mirror.example.com\n")
-	s.refuse("containerd did not come back", fileBundle("/etc/a", "one"), everything().bundle(t))
+	s.install(oneLogin("").Bundle(t))
+	s.setState("poison", "registry-1.docker.io\n")
+	s.refuse("containerd did not come back", fileBundle("/etc/a", "one"), everything().Bundle(t))
 	s.equal("restarts", 3, len(s.restarts()))
 	s.equal("an empty hosts folder is left", false, s.has(hostsDir+"/docker.io"))
-	s.expect(done, "--live", oneLogin("").bundle(t))
+	s.expect(done, "--live", oneLogin("").Bundle(t))
+}
+
+func TestARollbackThatFailsSaysSoAndIsFinishedByTheNextRun(t *testing.T) {
+	t.Parallel()
+	s, old := newPlainNode(t), oneLogin("old").Bundle(t)
+	s.install(old)
+	before := s.files()
+	// The new config keeps containerd from starting, and then the kubelet's file cannot be moved.
+	s.setState("poison", marker+"new\n")
+	s.setState("mv", "#!/bin/sh\ncase $3 in */config.json) [ -e \"$SERVICES/containerd.active\" ] || exit 1 ;; esac\nexec "+s.path+"/mv \"$@\"\n")
+	if last, _ := s.run("", oneLogin("new").Bundle(t)); !strings.Contains(last, "could not be put back as it was: "+s.root+loginsFile) || !s.has("/etc/latchkey/undo") {
+		t.Errorf("got %q, or the backups are gone", last)
+	}
+	s.install(fileBundle("/etc/a", ""))
+	s.equal("the kubelet's file", before[loginsFile], s.files()[loginsFile])
+}
+
+func TestAStandaloneScriptPassesItsArgumentsOn(t *testing.T) {
+	t.Parallel()
+	s := newPlainNode(t)
+	b, err := node.ParseBundle(oneLogin("").Bundle(t))
+	s.must(err)
+	s.installer = node.LinuxStandaloneScript(b)
+	s.must(os.Symlink(programs.Path(t, "mktemp"), s.outside+"/mktemp"))
+	s.must(os.Symlink(s.shell, s.outside+"/sh"))
+	s.expect(pending, "--live")
+	s.expect(done, "")
+	s.equal("the logins", oneLogin("").Logins, s.load(configFile).Logins)
 }
 
 func TestARealContainerdWhoseCRIPluginFailsIsPutBack(t *testing.T) {
@@ -99,7 +127,7 @@ func TestARealContainerdWhoseCRIPluginFailsIsPutBack(t *testing.T) {
 			n.WriteFile("/etc/latchkey/registry.bundle", bundle, 0o600)
 			return n.Run("sh", "/etc/latchkey/install.sh", "/etc/latchkey/registry.bundle")
 		}
-		if result := install(everything().bundle(t)); result.ExitCode != 0 {
+		if result := install(everything().Bundle(t)); result.ExitCode != 0 {
 			t.Fatal(result)
 		}
 		good := n.MustRun("cat", configFile)
@@ -109,7 +137,7 @@ func TestARealContainerdWhoseCRIPluginFailsIsPutBack(t *testing.T) {
 		bad.Add(node.ContainerdKeyRecord, node.ConfigVersion2, "["+criV2+"]", "image_pull_progress_timeout", "'soon'")
 		bad.Add(node.ContainerdKeyRecord, node.ConfigVersion3, "["+criV3+"]", "image_pull_progress_timeout", "'soon'")
 		result := install(bad.Encode())
-		if result.ExitCode == 0 || !strings.HasSuffix(result.Stdout, "put back. See: journalctl -u containerd\n") {
+		if result.ExitCode == 0 || !strings.HasSuffix(result.Stdout, "with the new settings. See: journalctl -u containerd\n") {
 			t.Errorf("the installer gave %v", result)
 		}
 		if n.MustRun("cat", configFile) != good || n.MainPID("containerd") == 0 {
@@ -123,7 +151,7 @@ func TestARestartSparesTheUnitThatRunsTheInstaller(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
 	s.setState("required-by-caller", "")
-	s.install(oneLogin("").bundle(t))
+	s.install(oneLogin("").Bundle(t))
 	s.equal("restarts", []string{"containerd"}, s.restarts())
 }
 
@@ -134,27 +162,27 @@ func TestACAStaysUntilRKE2HasStoppedNamingIt(t *testing.T) {
 		hosts = "/var/lib/rancher/rke2/agent/etc/containerd/certs.d/" + private + "/hosts.toml"
 	)
 	s, with, without := newScratch(t, ""), everything(), oneLogin("")
-	with.provider, without.provider = topology.RKE2, topology.RKE2
-	s.install(with.bundle(t))
+	with.Provider, without.Provider = topology.RKE2, topology.RKE2
+	s.install(with.Bundle(t))
 	s.setState("rke2-agent.active", "")
 	s.write(hosts, `ca = ["`+ca+`"]`)
-	s.expect(pending, "--live", without.bundle(t))
+	s.expect(pending, "--live", without.Bundle(t))
 	s.equal("the CA is there before the restart", true, s.has(ca))
 
 	s.setState("starts", "rke2-agent\n")
 	s.write(hosts, "")
-	s.expect(done, "--live", without.bundle(t))
+	s.expect(done, "--live", without.Bundle(t))
 	s.equal("the CA is there after the restart", false, s.has(ca))
 }
 
 func TestALiveRunRestartsOnlyWhenAllowed(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
-	old, rotated := oneLogin("1").bundle(t), oneLogin("2").bundle(t)
+	old, rotated := oneLogin("1").Bundle(t), oneLogin("2").Bundle(t)
 	s.install(old)
 
 	s.expect(pending, "--live", rotated)
-	s.equal("the kubelet's logins", oneLogin("2").logins, s.kubeletLogins())
+	s.equal("the kubelet's logins", oneLogin("2").Logins, s.kubeletLogins())
 	s.expect(pending, "--live", rotated)
 	s.expect(done, "--live", old)
 	s.expect(pending, "--live", rotated)
@@ -173,14 +201,14 @@ func TestANewCANeedsNoRestartAndTheNodesOwnHostsFileComesBack(t *testing.T) {
 	s := newPlainNode(t)
 	const hosts = hostsDir + "/docker.io/hosts.toml"
 	s.write(hosts, "# the node's own\n")
-	s.install(everything().bundle(t))
-	const ca = hostsDir + "/_latchkey/registry.example.com_5000_.crt"
+	s.install(everything().Bundle(t))
+	const ca = "/etc/latchkey/tls/registry.example.com_5000_.crt"
 	first := s.read(ca)
-	s.expect(done, "--live", everything().bundle(t))
+	s.expect(done, "--live", everything().Bundle(t))
 	s.equal("the CA is the old one", false, s.read(ca) == first)
 	s.equal("the mirror is set", true, strings.Contains(s.read(hosts), "mirror.example.com"))
 
-	s.install(oneLogin("").bundle(t))
+	s.install(oneLogin("").Bundle(t))
 	s.equal("the node's own file", "-rw-r--r-- # the node's own\n", s.files()[hosts])
 	s.equal("the CA is left", false, s.has(ca))
 }
@@ -191,15 +219,15 @@ func TestAnRKE2NodeNeedsNoContainerd(t *testing.T) {
 	s := newScratch(t, "")
 	s.write(registries, "mirrors: {}\n")
 	w := everything()
-	w.provider = topology.RKE2
-	s.install(w.bundle(t))
+	w.Provider = topology.RKE2
+	s.install(w.Bundle(t))
 	s.equal("registries.yaml has the mirror's login", true, strings.Contains(s.read(registries), `username: "mia"`))
 	s.equal("containerd was set up", false, s.has("/etc/containerd"))
 	s.equal("restarts", 0, len(s.restarts()))
 
 	s.setState("rke2-agent.active", "")
-	w.logins[private] += "2"
-	s.expect(pending, "--live", w.bundle(t))
+	w.Logins[private] += "2"
+	s.expect(pending, "--live", w.Bundle(t))
 	s.expect(done, "--live --restart-containerd", emptyBundle)
 	s.equal("restarts", []string{"rke2-agent"}, s.restarts())
 	s.equal("registries.yaml after removal", "mirrors: {}\n", s.read(registries))
@@ -208,11 +236,11 @@ func TestAnRKE2NodeNeedsNoContainerd(t *testing.T) {
 func TestARestartOfRKE2ThatNeverEndsIsGivenUp(t *testing.T) {
 	t.Parallel()
 	s, w := newScratch(t, ""), oneLogin("")
-	w.provider = topology.RKE2
+	w.Provider = topology.RKE2
 	s.setState("rke2-agent.active", "")
 	s.setState("hang", "")
 	s.setState("timeout", "#!/bin/sh\nshift\nexec '"+programs.Path(t, "timeout")+"' 5 \"$@\"\n")
-	if last, err := s.run("--live --restart-containerd", w.bundle(t)); err == nil || !strings.Contains(last, "rke2-agent did not come back") {
+	if last, err := s.run("--live --restart-containerd", w.Bundle(t)); err == nil || !strings.Contains(last, "rke2-agent did not come back") {
 		t.Errorf("got %q, %v", last, err)
 	}
 	s.equal("registries.yaml exists", false, s.has("/etc/rancher/rke2/registries.yaml"))
@@ -221,7 +249,7 @@ func TestARestartOfRKE2ThatNeverEndsIsGivenUp(t *testing.T) {
 
 func TestANodeWithoutContainerdIsRefused(t *testing.T) {
 	t.Parallel()
-	newScratch(t, "").refuse("containerd is not on this node", oneLogin("").bundle(t))
+	newScratch(t, "").refuse("containerd is not on this node", oneLogin("").Bundle(t))
 }
 
 func TestADamagedBundleChangesNothing(t *testing.T) {
@@ -263,14 +291,14 @@ func TestTheNodesOwnLoginsAreKept(t *testing.T) {
 
 	s := newPlainNode(t)
 	s.write(loginsFile, own)
-	s.install(everything().bundle(t))
+	s.install(everything().Bundle(t))
 	s.equal("logins", map[string]string{
 		"quay.io": "q:1", private + "/team": "team:12", private: "ann:" + marker, "mirror.example.com": "mia:" + marker,
 	}, s.kubeletLogins())
 
 	all := oneLogin("")
 	all.Mirrors = []v1alpha1.Mirror{{Registry: "*", Endpoints: []v1alpha1.MirrorEndpoint{{URL: "https://mirror.example.com"}}}}
-	s.install(all.bundle(t))
+	s.install(all.Bundle(t))
 	s.equal("logins that a mirror for all registries would get", map[string]string{}, s.kubeletLogins())
 
 	s.install(emptyBundle)
@@ -286,6 +314,6 @@ func TestABrokenConfigJSONIsRefusedAndKept(t *testing.T) {
 	for _, content := range []string{`{"auths":{"a":{"auth":"` + marker, `[]`, `{"auths":{},}`, `{} {}`, marker} {
 		s := newPlainNode(t)
 		s.write(loginsFile, content)
-		s.refuse("is not a JSON object", oneLogin("").bundle(t))
+		s.refuse("is not a JSON object", oneLogin("").Bundle(t))
 	}
 }

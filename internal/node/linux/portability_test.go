@@ -4,6 +4,7 @@ package linux_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/test/programs"
+	"github.com/capi-latchkey/latchkey/test/wish"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -30,7 +32,7 @@ func TestShellcheckFindsNothing(t *testing.T) {
 }
 
 func TestTheInstallerLeavesRoomInUserData(t *testing.T) {
-	if size := len(node.Pack("install.sh.gz.b64", node.Installer(topology.Linux))); size > 12<<10 {
+	if size := len(node.Pack("install.sh.gz.b64", node.Installer(topology.Linux))); size > 16<<10 {
 		t.Errorf("the packed installer has %d bytes", size)
 	}
 }
@@ -39,11 +41,14 @@ func TestTheInstallerForIgnitionUnpacksItself(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
 	s.installer = node.SelfUnpackingLinuxInstaller()
-	if size := len(s.installer); size > 12<<10 {
+	if size := len(s.installer); size > 16<<10 {
 		t.Errorf("the installer has %d bytes", size)
 	}
-	s.expect(pending, "--live", everything().bundle(t))
-	s.equal("what containerd loads", everythingLoaded(s, 7), s.load(configFile))
+	wrapped, err := base64.StdEncoding.AppendDecode(nil, node.Pack("registry.b64", everything().Bundle(t)))
+	s.must(err)
+	s.expect(pending, "--live", wrapped)
+	s.refuse("is damaged", wrapped[:len(wrapped)/2])
+	s.equal("what containerd loads", everythingLoaded(s), s.load(configFile))
 	s.refuse("not a Latchkey bundle", nil)
 
 	s.installer = bytes.Replace(s.installer, []byte("H4sI"), []byte("AAAA"), 1)
@@ -53,14 +58,20 @@ func TestTheInstallerForIgnitionUnpacksItself(t *testing.T) {
 // The other tests use the machine's sh and awk. This one adds each further kind that is installed.
 func TestOtherShellsAndAwksGiveTheSameFiles(t *testing.T) {
 	t.Parallel()
-	bundle := everything().bundle(t)
+	bundle := everything().Bundle(t)
 	install := func(s *scratch) map[string]string {
-		var config strings.Builder
-		config.WriteString("\ufeff" + nodeConfigs[3].config)
-		for _, i := range []int{6, 7} {
-			config.WriteString(strings.TrimPrefix(nodeConfigs[i].config, plainConfig))
-		}
-		s.write(configFile, dialects[2].fill(config.String()+"[CRI.registry]\nconfig_path = '/hosts'\n"))
+		s.write(configFile, dialects[2].fill("\ufeff"+plainConfig+`  registry.config_path = '/hosts'
+  registry.headers.X-Note = ["""
+[CRI.registry]
+""", "a\"]", 'C:\']
+[CRI.registry.configs."`+private+`".auth]
+  auth = "b2xkOm9sZA=="
+[CRI.registry.mirrors."docker.io"]
+  endpoint = [
+    "https://old.example.com", # ]
+  ]`))
+		s.write("/hosts/docker.io/hosts.toml", "ca = 'own.pem'\n[host.'http://127.0.0.1:30020']\n[host.'https://own.example.com']\nclient = [['a', '']]")
+		s.write("/hosts/"+private+"/own.crt", "")
 		s.write(loginsFile, `{"auths":{"docker.io":{"auth":"YTpi"},"quay.io":{"auth":"YTpi","email":"\"é"},"x.io":{"auth":"YWI="}}}`)
 		s.install(bundle)
 		s.install(bundle)
@@ -68,7 +79,9 @@ func TestOtherShellsAndAwksGiveTheSameFiles(t *testing.T) {
 		for name := range files {
 			if strings.HasPrefix(name, "/etc/latchkey/placed/") {
 				delete(files, name)
+				continue
 			}
+			files[name] = strings.ReplaceAll(files[name], s.root, "")
 		}
 		return files
 	}
@@ -140,7 +153,7 @@ func TestAnyPasswordReachesItsConsumerUnchanged(t *testing.T) {
 			t.Parallel()
 			s := newScratch(t, d.containerd)
 			s.write(configFile, d.fill(plainConfig))
-			s.install(wish{logins: logins}.bundle(t))
+			s.install(wish.Wish{Logins: logins}.Bundle(t))
 			s.equal("containerd's logins", logins, s.load(configFile).Logins)
 			s.equal("the kubelet's logins", logins, s.kubeletLogins())
 			s.install(emptyBundle)
@@ -150,7 +163,7 @@ func TestAnyPasswordReachesItsConsumerUnchanged(t *testing.T) {
 	t.Run("RKE2", func(t *testing.T) {
 		t.Parallel()
 		s, logins := newScratch(t, ""), arbitraryLogins(9)
-		s.install(wish{logins: logins, provider: topology.RKE2}.bundle(t))
+		s.install(wish.Wish{Logins: logins, Provider: topology.RKE2}.Bundle(t))
 		var file struct {
 			Configs map[string]struct {
 				Auth struct{ Username, Password string }

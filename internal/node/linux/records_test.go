@@ -24,13 +24,13 @@ func TestABundleOwnsOnlyItsOwnFiles(t *testing.T) {
 	t.Parallel()
 	const binary = "\x00\xff no newline"
 	s := newPlainNode(t)
-	s.install(oneLogin("").bundle(t), fileBundle("/etc/a b/c*", binary))
+	s.install(oneLogin("").Bundle(t), fileBundle("/etc/a b/c*", binary))
 	s.equal("the file", "-rw------- "+binary, s.files()["/etc/a b/c*"])
 
 	s.install(fileBundle("/etc/empty", ""))
 	s.equal("the older file is left", false, s.has("/etc/a b/c*"))
 	s.equal("the newer file", "", s.read("/etc/empty"))
-	s.equal("the other bundle's logins", oneLogin("").logins, s.kubeletLogins())
+	s.equal("the other bundle's logins", oneLogin("").Logins, s.kubeletLogins())
 }
 
 func TestAProgramIsFoundOrDownloaded(t *testing.T) {
@@ -59,12 +59,15 @@ func TestAProgramIsFoundOrDownloaded(t *testing.T) {
 	t.Run("a missing one fails with the advice", func(t *testing.T) {
 		newScratch(t, "").refuse("is missing or cannot be run. Use another image.", bundle("", ""))
 	})
-	t.Run("the image's own is neither replaced nor removed", func(t *testing.T) {
+	t.Run("the image's own gives way only to one that the user names, and comes back", func(t *testing.T) {
 		s := newScratch(t, "")
 		s.write(path, "own")
 		s.must(os.Chmod(s.root+path, 0o755))
 		url, _ := serve(t, 0)
+		s.install(bundle("", ""))
+		s.equal("the program", "own", s.read(path))
 		s.install(bundle(url, digest))
+		s.equal("the program", content, s.read(path))
 		s.install(fileBundle("/etc/a", ""))
 		s.equal("the program", "own", s.read(path))
 	})

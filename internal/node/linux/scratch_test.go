@@ -77,7 +77,7 @@ func newScratch(t *testing.T, containerd string) *scratch {
 }
 
 // nodeTools is all that the installer may run. Flatcar and every cloud-init image have these.
-var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep gzip head id mkdir mv readlink rm rmdir sed sha256sum stat sync tail tee timeout tr wc")
+var nodeTools = strings.Fields("awk base64 cat chmod cp curl cut flock grep gzip head id ln mkdir mv readlink rm rmdir sed sha256sum stat sync tail timeout tr wc")
 
 // tools returns a folder that holds nodeTools alone, with some of them replaced.
 func (s *scratch) tools(replaced map[string]string) string {

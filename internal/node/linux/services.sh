@@ -16,17 +16,18 @@ invocation() { printf '%s\n' "$(control show "$1" -p InvocationID | head -n 1)";
 
 is_tracked() { [ -f "$dir/$1.loaded" ] && [ "$(head -n 1 "$dir/$1.loaded")" = "$(invocation "$1")" ]; }
 
-# Call it before a change to a file that the unit reads when it starts.
+# Call it before a change to a file that the units, joined by commas, read when they start.
 track() {
-	is_tracked "$1" || invocation "$1" >"$dir/$1.loaded"
-	cut -d ' ' -f 2- "$dir/$1.loaded" | grep -qxF "$2" ||
-		printf '%s %s\n' "$(checksum "$2")" "$2" >>"$dir/$1.loaded"
-}
-
-# At bootstrap RKE2 is not running yet, and may not even be installed.
-track_rke2() {
-	for unit in rke2-server rke2-agent; do
-		if is_active "$unit"; then track "$unit" "$1"; fi
+	case $2 in */systemd/system/*) reload=yes ;; esac
+	for unit in $(printf %s "$1" | tr , ' '); do
+		# Before the join the kubelet has no config to start with, and RKE2 may not even be installed.
+		case $unit in
+		kubelet) [ -e "${root?}/etc/kubernetes/kubelet.conf" ] || continue ;;
+		rke2-*) is_active "$unit" || continue ;;
+		esac
+		is_tracked "$unit" || invocation "$unit" >"$dir/$unit.loaded"
+		cut -d ' ' -f 2- "$dir/$unit.loaded" | grep -qxF "$2" ||
+			printf '%s %s\n' "$(checksum "$2")" "$2" >>"$dir/$unit.loaded"
 	done
 }
 
@@ -55,8 +56,9 @@ comes_back() {
 }
 
 restart_services() {
+	[ ! -s "${work:?}/base" ] || socket=$(rooted "$(strings_of '\(plugins|io.containerd.server.v1.\)\{0,1\}grpc|address' "$work/base" | tail -n 1)")
 	[ -z "$reload" ] || control daemon-reload || die "systemctl daemon-reload failed"
-	for unit in containerd rke2-server rke2-agent; do
+	for unit in containerd kubelet rke2-server rke2-agent; do
 		if ! needs_restart "$unit"; then
 			rm -f "$dir/$unit.loaded"
 		elif [ -z "$may_restart" ]; then
@@ -66,7 +68,7 @@ restart_services() {
 			say "restarting $unit"
 			restarted="$restarted $unit"
 			comes_back "$unit" ||
-				die "$unit did not come back with the new settings, so the old ones were put back. See: journalctl -u $unit"
+				die "$unit did not come back with the new settings. See: journalctl -u $unit"
 			rm -f "$dir/$unit.loaded"
 		fi
 	done

@@ -3,7 +3,7 @@
 function Read-Bundle($Source, $Data) {
     $fieldCounts = @{
         'file' = 2; 'program' = 4
-        'kubelet-logins' = 3; 'containerd-login' = 3; 'containerd-key' = 4; 'containerd-hosts' = 2; 'rke2-file' = 2
+        'kubelet-logins' = 3; 'containerd-login' = 3; 'containerd-key' = 4; 'containerd-hosts' = 2; 'rke2-file' = 2; 'service-file' = 3; 'mirror-login' = 1
         'containerd' = 3; 'new-config' = 2; 'setting' = 5; 'folder' = 1; 'smb' = 0; 'defender' = 1; 'pull' = 3; 'list-image' = 3
     }
     $lines = (ConvertFrom-Data $Data).Trim() -split '\s*\n'

@@ -1,16 +1,7 @@
-# containerd's config.toml and the files that it imports.
+# Adds the bundles' settings to the node's own containerd config, if containerd then sees those and no other
+# change. It does what config.sh does on Linux.
 
 function Get-Mark($Bundle) { if ($Bundle.Name -eq 'registry') { 'latchkey' } else { "latchkey-$($Bundle.Name)" } }
-
-function Get-ContainerdVersion {
-    if (!$Run.Version) {
-        $program = Get-NextContainerd
-        if (![IO.File]::Exists($program)) { throw "containerd is not installed: there is no $program. Use a machine image that has it, or set windowsRuntime.containerd" }
-        if ((Invoke-Program $program '--version').Out -notmatch '\sv?(\d+\.\d+)\.') { throw "$program --version does not print a version" }
-        $Run.Version = [version]$Matches[1]
-    }
-    $Run.Version
-}
 
 # Keeps the records for the newest release that is no newer than the node's.
 function Select-Suited($Records) {
@@ -18,146 +9,118 @@ function Select-Suited($Records) {
     $suited | Where-Object { $_.Fields[0] -eq $suited[-1].Fields[0] }
 }
 
-# Returns the config and its imports, in the order in which containerd loads them.
-function Read-Configs($UndoMarks) {
-    $paths = @($Run.Containerd.Config)
-    for ($i = 0; $i -lt $paths.Count; $i++) {
-        $doc = Read-Toml $paths[$i] (ConvertFrom-Data (Get-Planned $paths[$i])) $UndoMarks
-        foreach ($m in [regex]::Matches("$(Get-TomlValue $doc 'imports|')", "#.*|$TomlPart") | Where-Object { $_.Value -notmatch '^#' }) {
-            $import = (ConvertFrom-Quoted $m.Value).Replace('\', '/')
-            if ($import -notmatch '^([a-z]:)?/') { $import = "$(Get-Folder $doc.File)/$import" }
-            # .NET Framework refuses a full path with a wildcard, so only a file's name may have one.
-            if ((Get-Folder $import) -match '[*?]') { continue }
-            $folder = (Get-Path "$(Get-Folder $import)/").TrimEnd('/')
-            if (![IO.Directory]::Exists($folder)) { continue }
-            $names = [string[]]@([IO.Directory]::GetFiles($folder) -replace '.*[\\/]' -like ($import -replace '.*/'))
-            [Array]::Sort($names, [Collections.IComparer][StringComparer]::Ordinal)
-            foreach ($name in $names) { if ($paths -notcontains "$folder/$name") { $paths += "$folder/$name" } }
-        }
-        $doc
+# Returns the hosts that need no login in the config because containerd sends the one in hosts.toml.
+# Before 2.1 it does not send that to a token service. From then on it would send both.
+function Get-HeaderHosts($Bundle, $Base) {
+    if ((Get-ContainerdVersion) -lt [version]'2.1') { return }
+    $names = @(Get-Records $Bundle 'mirror-login' | ForEach-Object { $_.Fields[0] })
+    # The node's own sandbox image is pulled with the login in the config.
+    $Bundle.DropHeaders = $names -contains ("$(Get-CriSetting $Base 'pinned_images\|sandbox')" -replace '/.*')
+    if (!$Bundle.DropHeaders) { $names }
+}
+
+function Add-Key($Edit, $Header, $Key, $Value) {
+    if (!$Edit.Text.Contains("$Header`n")) { $Edit.Text += "$Header`n" }
+    $Edit.Text = $Edit.Text.Replace("$Header`n", "$Header`n$Key = $Value`n")
+    # containerd refuses bin_dir beside bin_dirs.
+    $Edit.Ours += if ($Key -like 'sandbox*') { '|(sandbox_image|pinned_images\|sandbox)\|' } else { "|((registry|cni)\|)?$($Key -replace 's$')s?\|" }
+}
+
+function Add-HostsSettings($Edit, $Bundle, $Version, $Base) {
+    $Edit.Ours += '|registry\|(mirrors|configs\|[^|]*\|tls)\|'
+    $folders = "$(Get-CriSetting $Base 'registry\|config_path')"
+    if (!$folders) {
+        $folders = "$(Get-Folder $Run.Containerd.Config)/certs.d"
+        Add-Key $Edit "[plugins.""io.containerd.$(if ($Version -eq '2') { 'grpc.v1.cri' } else { 'cri.v1.images' })"".registry]" 'config_path' """$folders"""
+    }
+    $Bundle.Folders = @($folders.Split([IO.Path]::PathSeparator) | ForEach-Object { Get-Path $_ })
+    # The transfer service, which pulls unless the config has a login, takes several folders for one path.
+    if (!$Edit.Logins -and $Bundle.Folders.Count -gt 1 -and $Base -like '*|use_local_image_pull|=false') {
+        Add-Key $Edit '[plugins."io.containerd.cri.v1.images"]' 'use_local_image_pull' 'true'
     }
 }
 
-function Set-ConfigVersion($Doc, $IsImport) {
-    $version = Get-TomlValue $Doc 'version|'
-    if (!$version -and ($IsImport -or !(Find-Statements $Doc '^plugins\|.'))) {
-        $version = '2'
-        if (!$IsImport) { Add-Lines $Doc 0 'version = 2' }
+# Returns the bundle's settings as a config of that version, and an expression for their paths.
+function Get-Edit($Bundle, $Version, $Base) {
+    $edit = @{ Mark = Get-Mark $Bundle; Text = ''; Ours = '-'; HostFiles = @(Get-Records $Bundle 'containerd-hosts' | ForEach-Object { $_.Fields[0] }) }
+    $headerHosts = @(Get-HeaderHosts $Bundle $Base)
+    foreach ($r in Select-Suited @(Get-Records $Bundle 'setting' | Where-Object { $_.Fields[1] -eq $Version })) { Add-Key $edit $r.Fields[2] $r.Fields[3] $r.Fields[4] }
+    foreach ($r in Get-Records $Bundle 'containerd-key', 'containerd-login' | Where-Object { $_.Fields[0] -eq $Version }) {
+        if ($r.Kind -eq 'containerd-key') { Add-Key $edit $r.Fields[1] $r.Fields[2] $r.Fields[3]; continue }
+        $name = [regex]::Escape($r.Fields[1])
+        $edit.Ours += "|registry\|(configs\|$name\|auth\||auths\|(https?://)?$name[/|])"
+        if ($headerHosts -notcontains $r.Fields[1]) { $edit.Text, $edit.Logins = ($edit.Text + $r.Fields[2]), $true }
     }
-    if ('2', '3', '4' -notcontains $version) { throw "$($Doc.File) is not of config version 2, 3 or 4. Convert it with ""containerd config migrate""" }
-    $Doc.Version, $plugin = if ($version -eq '2') { '2', 'io.containerd.grpc.v1.cri' } else { '3', 'io.containerd.cri.v1.images' }
-    $Doc.RegistryHeader = "[plugins.""$plugin"".registry]"
-    $Doc.Registry = Split-Key $Doc.RegistryHeader
-    $Doc.InRegistry = '^' + [regex]::Escape($Doc.Registry)
+    if ($edit.HostFiles) { Add-HostsSettings $edit $Bundle $Version $Base }
+    # A newer containerd than the image's may ignore the image's name for this setting.
+    $binDir = @(Get-Settings ($Run.Texts.Values -join "`n")) -clike 'plugins|io.containerd.cri.v1.runtime|cni|bin_dir|=???*' | Select-Object -Last 1
+    if ($binDir -and $edit.Ours -notmatch 'bin_dir' -and (Get-Records $Bundle 'containerd') -and (Get-ContainerdVersion) -ge [version]'2.1') {
+        Add-Key $edit "[plugins.'io.containerd.cri.v1.runtime'.cni]" 'bin_dirs' "[$($binDir -replace '^[^=]*=')]"
+    }
+    $edit.Ours = "^plugins\|io\.containerd\.(grpc\.v1\.cri|cri\.v1\.(images|runtime))\|($($edit.Ours))"
+    $edit
 }
 
-# Returns the documents whose CRI settings count. The first is the one to add to.
-function Select-Effective($Docs) {
-    foreach ($doc in $Docs) { Set-ConfigVersion $doc ($doc -ne $Docs[0]) }
-    if ((Get-ContainerdVersion).Major -gt 1) { return $Docs }
-    # In 1.x the last file that mentions CRI replaces the whole section.
-    @($Docs[0]) + @($Docs | Where-Object { Find-Statements $_ '^plugins\|io\.containerd\.grpc\.v1\.cri\|' }) | Select-Object -Last 1
+# Returns the texts with the edit, or throws why containerd does not take it as meant.
+function Get-Edited($Edit, $Version, $Base, $Target, $AddVersion) {
+    $alone, $texts, $main = @(Get-View @("version = $Version`n$($Edit.Text)")), [ordered]@{}, $Run.Containerd.Config
+    if ($Edit.Logins -and !($alone -like '*|registry|configs|*|auth|*')) { throw 'this containerd ignores the logins under registry.configs, as those from 2.7 on do. Use an older one' }
+    foreach ($path in $Run.Texts.Keys) {
+        try { $texts[$path] = Add-Edits $Run.Texts[$path] $Edit $(if ($path -eq $Target) { $Edit.Text }) ($AddVersion -and $path -eq $main) }
+        catch { throw "$path $(Get-Cause $_)" }
+    }
+    $view = Get-View @($texts.Values)
+    if (!$view) { throw "containerd refuses $main with Latchkey's settings, though not without them" }
+    $setting = Find-Difference $Base $view $Edit.Ours $alone
+    if ($setting) { throw "with Latchkey's settings in $main, containerd would load another $setting than it should. Bring the file and its imports to one version, with ""containerd config migrate""" }
+    $texts
 }
 
-function Set-ConfigKey($Doc, $IsFirst, $Header, $Key, $Value) {
-    $table = Split-Key $Header
-    # containerd refuses the old and the new spelling together.
-    if ($Key -eq 'bin_dirs') { Disable-Statements $Doc @(Find-Statements $Doc "^$([regex]::Escape($table))bin_dir\|$") }
-    if ($IsFirst -or (Get-TomlValue $Doc "$table$Key|")) { Set-TomlKey $Doc $Header $Key $Value }
-}
-
-function Set-Login($Doc, $IsFirst, $Registry, $Table) {
-    $name = "(?i:$([regex]::Escape($Registry)))"
-    $own = "$($Doc.InRegistry)(configs\|$name\|auth\||auths\|(https?://)?$name[/|])"
-    $parents = "$($Doc.InRegistry)(configs\|($name\|)?)?$"
-    $inline = Find-Statements $Doc $parents | Where-Object { $_.Value -match '^\{\s*\}$' -or ($_.Key -and $_.Path -cmatch "\|$name\|$") }
-    Disable-Statements $Doc (@(Find-Statements $Doc $own) + @($inline | Where-Object { $_ }))
-    if ($IsFirst) { Add-Lines $Doc $Doc.Statements.Count $Table }
-}
-
-# containerd refuses config_path beside its older tables for mirrors and TLS.
-function Disable-OldRegistryTables($Doc, $HostFiles) {
-    $pattern = "$($Doc.InRegistry)(?:mirrors\|(?<host>[^|]+)\||configs\|(?<host>[^|]+)\|tls\|)"
-    foreach ($s in @(Find-Statements $Doc $pattern)) {
-        $name = [regex]::Match($s.Path, $pattern).Groups['host'].Value
-        $file = ($name -replace ':(\d+)$', '_$1_' -replace '^\*$', '_default' -replace ':') + '/hosts.toml'
-        $stock = $name -eq 'docker.io' -and $s.Value -match '^\[\s*["'']https://registry-1\.docker\.io["''],?\s*\]$'
-        if ($s.Key -and !$stock -and $HostFiles -notcontains $file) {
-            throw "$($Doc.File) has a mirror or TLS setting for $name in the old form, which containerd cannot combine with hosts.toml. Move it to registryAuth.mirrors or registryAuth.certificateAuthorities"
-        }
-        Disable-Statements $Doc $s
+function Edit-Configs($Bundle) {
+    $main = $target = $Run.Containerd.Config
+    $statements = @(Split-Toml $Run.Texts[$main])
+    $version = "$($statements | Where-Object { $_.Path -ceq 'version|' } | ForEach-Object { $_.Value })"
+    if ($version -notmatch '^[234]$' -and ($version -or ($statements | Where-Object { $_.Path -clike 'plugins|?*' }))) { throw "$main is not of config version 2, 3 or 4. Convert it with ""containerd config migrate""" }
+    $versions = if ($version -match '3|4') { '3', '2' } else { '2', '3' }
+    # In 1.x the last file with a CRI section replaces that section in all the others.
+    if ((Get-ContainerdVersion).Major -eq 1) {
+        $versions = '2'
+        foreach ($path in $Run.Texts.Keys) { if (Split-Toml $Run.Texts[$path] | Where-Object { $_.Path -clike 'plugins|io.containerd.grpc.v1.cri|*' }) { $target = $path } }
     }
-}
-
-function Add-HostFiles($Docs, $Bundle) {
-    $records = @(Get-Records $Bundle 'containerd-hosts')
-    if (!$records) { return }
-    $folder, $holder = '', $Docs[0]
-    foreach ($doc in $Docs) {
-        Disable-OldRegistryTables $doc @($records | ForEach-Object { $_.Fields[0] })
-        $value = Get-TomlValue $doc "$($doc.Registry)config_path|"
-        if ($value) { $folder, $holder = ((ConvertFrom-Quoted $value) -split ';')[0], $doc }
-    }
-    if (!$folder) {
-        $folder = "$(Get-Folder $Run.Containerd.Config)/certs.d"
-        Set-TomlKey $holder $holder.RegistryHeader 'config_path' """$folder"""
-    }
-    foreach ($r in $records) { $Bundle.Files[(Get-Path "$folder/$($r.Fields[0])")] = $r.Data[1] }
-}
-
-function Edit-Config($Docs, $Bundle) {
-    foreach ($doc in $Docs) { $doc.Mark = Get-Mark $Bundle }
-    $effective = @(Select-Effective $Docs)
-    foreach ($doc in $effective) {
-        $first = $doc -eq $effective[0]
-        foreach ($r in Select-Suited @(Get-Records $Bundle 'setting' | Where-Object { $_.Fields[1] -eq $doc.Version })) {
-            Set-ConfigKey $doc $first $r.Fields[2] $r.Fields[3] $r.Fields[4]
-        }
-        foreach ($r in Get-Records $Bundle 'containerd-key', 'containerd-login' | Where-Object { $_.Fields[0] -eq $doc.Version }) {
-            if ($r.Kind -eq 'containerd-key') { Set-ConfigKey $doc $first $r.Fields[1] $r.Fields[2] $r.Fields[3]; continue }
-            Set-Login $doc $first $r.Fields[1] $r.Fields[2]
-            if ($first) { $doc.Logins += @($r.Fields[1]) }
-        }
-    }
-    Add-HostFiles $effective $Bundle
-}
-
-# containerd's output is never shown: the dump holds passwords, and an error may quote a line.
-function Test-Config($Doc) {
-    $candidate = "$($Doc.File).latchkey"
-    # The candidate lies beside the config, because imports are relative to it.
-    # A config saved from 1.7's "config dump" imports itself, which here would bring the old file in.
-    $self = [regex]::Escape($Doc.File).Replace('/', '[\\/]+') + '(?=")'
-    try {
-        New-PrivateFile $candidate (ConvertTo-Data ((ConvertFrom-Data (Get-Planned $Doc.File)) -replace $self, '$0.latchkey'))
-        $dump = Invoke-Program (Get-NextContainerd) '--config', $candidate, 'config', 'dump'
-    }
-    finally { [IO.File]::Delete($candidate) }
-    if ($dump.Failed) {
-        $place = if ($dump.Err -match '(?:row |\()(\d+)(?: column|,) \d+') { " near line $($Matches[1])" }
-        throw "containerd $(Get-ContainerdVersion) refuses $($Doc.File) with Latchkey's settings$place, so nothing was changed. See whether ""containerd config dump"" accepts the file as it is, and write its registry tables with [headers]"
-    }
-    foreach ($registry in $Doc.Logins) {
-        if ($dump.Out -notmatch "\.configs\.[""']?$([regex]::Escape($registry))[""']?\.auth\]") {
-            throw "containerd would not use the login for $registry in $($Doc.File), so nothing was changed. Move the CRI settings of the files under its ""imports"" into it"
-        }
-    }
+    $base = Get-View @($Run.Texts.Values)
+    if (!$base) { throw "containerd refuses $main or a file that it imports$($Run.Place), also without Latchkey's settings. See: containerd config dump" }
+    # containerd 2 knows both table names, and in one file the old ones hide the new.
+    $failures = @(foreach ($each in $versions) {
+            try { $edit = Get-Edit $Bundle $each $base; $texts = Get-Edited $edit $each $base $target (!$version); break } catch { $_ }
+        })
+    if ($failures.Count -eq @($versions).Count) { throw $failures[0] }
+    $Run.Texts = $texts
+    if ($edit.Logins) { $Run.Plan[$target] = Get-Planned $target }
+    if ($Bundle.Name -eq 'registry') { $Run.Plan["$($Run.Dir)/containerd.applied"] = ConvertTo-Data (@(Get-Settings $edit.Text) -join "`n") }
+    $Run.Address = @(Get-Strings ($base -cmatch '^(grpc|plugins\|io\.containerd\.server\.v1\.grpc)\|address\|='))[-1]
 }
 
 function Add-Configs($Bundles) {
-    $main = $Run.Containerd.Config
+    $main, $applied = $Run.Containerd.Config, "$($Run.Dir)/containerd.applied"
     if (!(ConvertFrom-Data (Read-File $main)).Trim()) {
         foreach ($r in Select-Suited @(Get-Records $Bundles 'new-config')) { $Run.Plan[$main] = $r.Data[1] }
     }
-    $docs = @(Read-Configs @($Bundles | ForEach-Object { Get-Mark $_ }))
-    foreach ($bundle in $Bundles) {
-        if (Get-Records $bundle 'setting', 'containerd-login', 'containerd-key', 'containerd-hosts') { Edit-Config $docs $bundle }
+    $now, $Run.Texts = (Read-Configs), [ordered]@{}
+    foreach ($path in $now.Keys) {
+        $Run.Texts[$path] = $now[$path]
+        foreach ($bundle in $Bundles) {
+            if ($bundle.Name -eq 'registry') { $Run.Texts[$path] = Remove-Copies $Run.Texts[$path] @(Get-Lines $applied); $Run.Plan[$applied] = $null }
+            $Run.Texts[$path] = Undo-Edits $Run.Texts[$path] (Get-Mark $bundle)
+        }
     }
-    foreach ($doc in $docs) {
-        $Run.Readers[$doc.File] = 'containerd'
-        $text = Join-Toml $doc
-        if ($doc.Logins -or !$text.Equals($doc.Before)) { $Run.Plan[$doc.File] = if ($text) { ConvertTo-Data $text } else { $null } }
-        if ((Get-Planned $doc.File) -and ((Test-Changed $doc.File) -or ($doc.File -eq $main -and $Run.Replacing))) { Test-Config $doc }
-        foreach ($s in Find-Statements $doc '^(grpc|plugins\|io\.containerd\.server\.v1\.grpc)\|address\|$') { $Run.Address = ConvertFrom-Quoted $s.Value }
-    }
+    $editing = @($Bundles | Where-Object { Get-Records $_ 'containerd', 'containerd-login', 'containerd-key', 'containerd-hosts' })
+    foreach ($bundle in $editing) { Edit-Configs $bundle }
+    $changed = @($now.Keys | Where-Object { !$now[$_].Equals($Run.Texts[$_]) })
+    foreach ($path in $changed) { $Run.Plan[$path] = if ($Run.Texts[$path]) { ConvertTo-Data $Run.Texts[$path] } else { $null } }
+
+    # A change that containerd would not notice needs no restart.
+    $before, $after = if ($changed -and [IO.File]::Exists($main) -and [IO.File]::Exists((Get-NextContainerd))) { @(Get-View @($now.Values)), @(Get-View @($Run.Texts.Values)) }
+    if (!$before -or !$after -or (Find-Difference $before $after)) { foreach ($path in $now.Keys) { $Run.Readers[$path] = 'containerd' } }
+    $real = if ($editing -and $before -and $now[$main] -match 'imports') { Get-Dump $main }
+    if ($real -and (Find-Difference $real $before)) { throw "Latchkey cannot follow the imports of $main. Give them as paths, with * only in a file's name" }
 }

@@ -33,14 +33,16 @@ func newRealMachine(t *testing.T, containerd realnode.Containerd) *realMachine {
 	realnode.Require(t)
 	m := &realMachine{machine: bareMachine(t), program: programs.Path(t, string(containerd)+"/containerd")}
 	m.address = filepath.Join(m.root, "pipe")
-	m.node = realnode.Start(t, realnode.Options{Containerd: containerd, NoSandboxImage: true, Shared: []string{m.root}})
+	// This containerd cannot follow a Windows path to a CA, so the system trusts it.
+	ca := newCA(t)
+	m.node = realnode.Start(t, realnode.Options{Containerd: containerd, NoSandboxImage: true, TrustedCAs: ca.PEM(), Shared: []string{m.root}})
 	m.node.MustRun("systemctl", "stop", "containerd")
 	m.node.MustRun("rm", "/usr/local/bin/containerd")
 	// The flags stand for the Windows paths in a config.
 	m.node.WriteFile("/usr/local/bin/containerd", fmt.Appendf(nil,
 		"#!/bin/sh\nexec '%s' --config '%s' --address '%s' --root /var/lib/containerd --state /run/containerd\n",
 		m.path(programPath), m.path(configPath), m.address), 0o755)
-	m.onStop = func(string) { m.node.MustRun("systemctl", "stop", "containerd") }
+	m.onStop = func(string) { m.node.MustRun("sh", "-c", "systemctl stop containerd; systemctl reset-failed") }
 	m.onStart = func(name string) error {
 		if name == "containerd" && m.node.Run("systemctl", "start", "containerd").ExitCode != 0 {
 			return errors.New("containerd did not start")
@@ -48,7 +50,6 @@ func newRealMachine(t *testing.T, containerd realnode.Containerd) *realMachine {
 		return nil
 	}
 
-	ca := newCA(t)
 	m.origin = m.startRegistry(origin, testregistry.Token, ca, password, "team/base:1")
 	m.mirror = m.startRegistry(mirror, testregistry.Basic, ca, "mirror-"+password, "team/hub:1")
 	return m
@@ -87,44 +88,6 @@ func (m *realMachine) wantImages(images ...string) {
 	}
 }
 
-// forContainerdAlone leaves the kubelet's file out, so that a pull can only have used config.toml.
-func forContainerdAlone(b *node.Bundle) *node.Bundle {
-	alone := &node.Bundle{Name: b.Name}
-	for _, r := range b.Records {
-		if r.Kind != node.KubeletLoginsRecord {
-			alone.Add(r.Kind, r.Fields...)
-		}
-	}
-	return alone
-}
-
-func TestRealContainerdPullsWithWhatWasAddedToEachConfig(t *testing.T) {
-	t.Parallel()
-	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
-		defaults := nodeConfig{name: "containerd config default"}
-		for _, c := range append([]nodeConfig{defaults}, nodeConfigs...) {
-			if !strings.HasSuffix(string(containerd), c.only) {
-				continue
-			}
-			t.Run(c.name, func(t *testing.T) {
-				m := newRealMachine(t, containerd)
-				m.preinstall()
-				if c.name == defaults.name {
-					c.main = m.node.MustRun(m.path(programPath), "config", "default")
-					// The default on Windows is no config_path.
-					c.main = strings.Replace(c.main, "/etc/containerd/certs.d:/etc/docker/certs.d", "", 1)
-				}
-				c.place(m.machine)
-				m.bootstrap(prePull(t, v1alpha1.PrePullFail, privateImage, mirroredImage), forContainerdAlone(registryBundle(t, everything(m.origin.CA()))))
-				m.wantImages(privateImage, mirroredImage)
-				if dump := m.node.MustRun(m.path(programPath), "--config", m.path(configPath), "config", "dump"); !strings.Contains(dump, origin+"/pause:1") {
-					t.Error("containerd does not have the sandbox image in its config")
-				}
-			})
-		}
-	})
-}
-
 func TestRealContainerdIsInstalledAndPrePullsPrivateImages(t *testing.T) {
 	t.Parallel()
 	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
@@ -137,9 +100,9 @@ func TestRealContainerdIsInstalledAndPrePullsPrivateImages(t *testing.T) {
 		}
 		v.Containerd.SandboxImage = "pause.example.com/pause:7"
 		runtime, s := runtimeBundle(t, v), everything(m.origin.CA())
-		s.sandboxImage = ""
+		s.sandboxImage, s.ca = "", nil
 
-		m.wantFailure(m.install("", runtime), "pulling "+privateImage, "certificate signed by unknown authority")
+		m.wantFailure(m.install("", runtime), "pulling "+privateImage, "authorization failed")
 		dump := m.node.Run(m.path(programPath), "--config", m.path(configPath), "config", "dump")
 		for _, want := range []string{v.Containerd.SandboxImage, "C:/opt/cni/bin", "C:/etc/cni/net.d"} {
 			if !strings.Contains(dump.Stdout, want) || strings.Contains(strings.ToLower(dump.Stderr), "unknown key") {
@@ -158,24 +121,14 @@ func TestRealContainerdIsInstalledAndPrePullsPrivateImages(t *testing.T) {
 	})
 }
 
-func TestAConfigThatImportsItselfTakesALogin(t *testing.T) {
-	t.Parallel()
-	m := bareMachine(t)
-	m.write(configPath, "version = 2\nimports = [\""+m.path(configPath)+"\"]\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"pause:1\"\n")
-	must(t, os.Symlink(programs.Path(t, "containerd-1/containerd"), m.path(programPath)))
-	m.bootstrap(registryBundle(t, login(password)))
-	equal(t, "the password", password, m.setting(configPath, "plugins|io.containerd.grpc.v1.cri|registry|configs|"+origin+"|auth|password"))
-	equal(t, "the imports", "["+m.path(configPath)+"]", m.setting(configPath, "imports"))
-}
-
 // This is why the installer calls CRI itself.
 func TestCtrIgnoresTheLoginsInContainerdsConfig(t *testing.T) {
 	t.Parallel()
 	realnode.ForEachContainerd(t, func(t *testing.T, containerd realnode.Containerd) {
 		m := newRealMachine(t, containerd)
 		m.preinstall()
-		m.bootstrap(registryBundle(t, everything(m.origin.CA())))
-		pull := []string{"images", "pull", "--hosts-dir", m.path(hostsFolder)}
+		m.bootstrap(registryBundle(t, login(password)))
+		pull := []string{"images", "pull"}
 		if r := m.ctr(append(pull, privateImage)...); r.ExitCode == 0 {
 			t.Errorf("ctr pulled with no login on its command line: %s", r)
 		}

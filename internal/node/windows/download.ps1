@@ -70,7 +70,7 @@ function Expand-Containerd($Archive) {
 function Add-Program($Record) {
     $path, $url, $sha256, $advice = $Record.Fields
     $path = Get-Path $path
-    if ([IO.File]::Exists($path)) { return }
+    if ([IO.File]::Exists($path) -and (!$url -or (Get-HashOfFile $path) -eq $sha256)) { return }
     if (!$url) { throw "$path is missing. $advice" }
     $Run.Programs[$path] = Get-Download $url $sha256
 }

@@ -27,11 +27,10 @@ function New-PrivateFile($Path, $Data) {
 
 function Write-File($Path, $Data) {
     if ($null -eq $Data) {
-        if (![IO.File]::Exists($Path)) { return }
-        [IO.File]::Delete($Path)
+        if ([IO.File]::Exists($Path)) { [IO.File]::Delete($Path) }
         # An empty folder for a host would hide _default from containerd.
         $folder = Get-Folder $Path
-        if ($Path -match '/hosts\.toml$|/_latchkey/' -and ![IO.Directory]::GetFileSystemEntries($folder)) { [IO.Directory]::Delete($folder) }
+        if ($Path -match '/hosts\.toml$|/_latchkey/' -and [IO.Directory]::Exists($folder) -and ![IO.Directory]::GetFileSystemEntries($folder)) { [IO.Directory]::Delete($folder) }
         return
     }
     $new = "$Path.latchkey"
@@ -54,34 +53,49 @@ function Test-NamedByRke2($Path) {
     [IO.Directory]::GetFiles($folder, 'hosts.toml', 'AllDirectories') | Where-Object { (ConvertFrom-Data (Read-File $_)).Contains($name) }
 }
 
-# Add-Files plans a bundle's whole files. NAME.files lists them, each with the service that reads it and
-# what was there before. Removals come before that list and additions after it, so a crash orphans nothing.
-function Add-Files($Bundle) {
-    $listPath = "$($Run.Dir)/$($Bundle.Name).files"
-    $before = @{}
-    foreach ($line in Get-Lines $listPath) {
+# NAME.files lists a bundle's whole files, each with the service that reads it and what was there before.
+function Read-Originals($Bundle) {
+    $Bundle.Originals = @{}
+    foreach ($line in Get-Lines "$($Run.Dir)/$($Bundle.Name).files") {
         $path, $service, $original = $line -split '\|'
-        $before[$path] = if ($original -cne '-') { $original } else { $null }
+        $Bundle.Originals[$path] = if ($original -cne '-') { $original } else { $null }
         if ($service) { $Run.Readers[$path] = $service }
+    }
+}
+
+function Get-Original($Bundle, $Path) { if ($Bundle.Originals.Contains($Path)) { $Bundle.Originals[$Path] } else { Read-File $Path } }
+
+function Add-Files($Bundle) {
+    foreach ($path in $Bundle.Originals.Keys) {
         if ($Bundle.Files.Contains($path)) { continue }
-        if (Test-NamedByRke2 $path) { $Bundle.Files[$path] = Read-File $path } else { $Run.Plan[$path] = $before[$path] }
+        if (Test-NamedByRke2 $path) { $Bundle.Files[$path] = Read-File $path } else { $Run.Plan[$path] = $Bundle.Originals[$path] }
     }
     $list = foreach ($path in $Bundle.Files.Keys) {
-        $original = if ($before.Contains($path)) { $before[$path] } else { Read-File $path }
+        $original = Get-Original $Bundle $path
         if ($null -eq $original) { $original = '-' }
         "$path|$($Run.Readers[$path])|$original"
     }
-    $Run.Plan[$listPath] = if ($list) { ConvertTo-Data ($list -join "`n") } else { $null }
+    $Run.Plan["$($Run.Dir)/$($Bundle.Name).files"] = if ($list) { ConvertTo-Data ($list -join "`n") } else { $null }
     foreach ($path in $Bundle.Files.Keys) { $Run.Plan[$path] = $Bundle.Files[$path] }
+}
+
+# The journal is written before any change, and outlives a run that is killed. Its lines are, newest first:
+# "program|path|where the old one goes", "file|path|old content or -|its reader", and "service|name" for each that runs.
+function Write-Journal($Restarts) {
+    $lines = @(foreach ($path in $Run.Plan.Keys) {
+            if (Test-Changed $path) { "file|$path|$(if ([IO.File]::Exists($path)) { Read-File $path } else { '-' })|$($Run.Readers[$path])" }
+        })
+    [Array]::Reverse($lines)
+    foreach ($path in $Run.Programs.Keys) { $lines += "program|$path|$(if ([IO.File]::Exists($path)) { "$($Run.Programs[$path]).old" })" }
+    foreach ($restart in $Restarts | Where-Object { $_.WasRunning }) { $lines += @($restart.Name) + $restart.Dependents -replace '^', 'service|' }
+    if ($lines) { Write-File $Run.Journal (ConvertTo-Data ($lines -join "`n")) }
 }
 
 function Complete-Plan {
     foreach ($path in $Run.Programs.Keys) {
-        $step = @{ Path = $path; Aside = "$($Run.Work)/old-$($Run.Journal.Count)" }
         New-Folder (Get-Folder $path)
         # Windows lets a running program be renamed, but not overwritten.
-        if ([IO.File]::Exists($path)) { [IO.File]::Move($path, $step.Aside) }
-        $Run.Journal.Insert(0, $step)
+        if ([IO.File]::Exists($path)) { [IO.File]::Move($path, "$($Run.Programs[$path]).old") }
         # A copy takes the permissions of its folder. A moved file would keep those of ours.
         [IO.File]::Copy($Run.Programs[$path], "$path.latchkey", $true)
         [IO.File]::Move("$path.latchkey", $path)
@@ -90,27 +104,34 @@ function Complete-Plan {
     foreach ($path in $Run.Plan.Keys) {
         $data = $Run.Plan[$path]
         if (Test-Changed $path) {
-            $old = Read-File $path
             Write-File $path $data
-            $Run.Journal.Insert(0, @{ Path = $path; Data = $old })
             if ($null -eq $data) { Write-Log "removed $path" } else { Write-Log "wrote $path" }
         }
         elseif ($null -ne $data) { Protect-Path $path }
     }
 }
 
-function Undo-Plan {
-    foreach ($step in $Run.Journal) {
+# What cannot be undone leaves the journal in place, for the next run.
+function Undo-Journal {
+    foreach ($line in Get-Lines $Run.Journal) {
+        $kind, $path, $old, $reader = $line -split '\|'
+        if ($kind -eq 'service') { continue }
         try {
-            if ($step.Aside) {
-                if ([IO.File]::Exists($step.Path)) { [IO.File]::Move($step.Path, "$($step.Aside).failed") }
-                if ([IO.File]::Exists($step.Aside)) { [IO.File]::Move($step.Aside, $step.Path) }
+            if ([IO.File]::Exists("$path.latchkey")) { [IO.File]::Delete("$path.latchkey") }
+            if ($kind -eq 'file') {
+                $Run.Plan[$path], $Run.Readers[$path] = $(if ($old -cne '-') { $old }), $reader
+                if ($old -ceq '-' -or (Test-Changed $path)) { Write-File $path $Run.Plan[$path] }
             }
-            else { Write-File $step.Path $step.Data }
+            elseif (!$old -or [IO.File]::Exists($old)) {
+                New-Folder $Run.Work
+                if ([IO.File]::Exists($path)) { [IO.File]::Move($path, "$($Run.Work)/$([guid]::NewGuid())") }
+                if ($old) { [IO.File]::Move($old, $path) }
+            }
         }
         catch {
-            $Run.Damaged = $true
-            Write-Log "cannot restore $($step.Path): $(Get-Cause $_)"
+            $Run.Damaged = $Run.Unrestored = $true
+            Write-Log "cannot restore ${path}: $(Get-Cause $_)"
         }
     }
+    Sync-Proxy
 }

@@ -60,12 +60,13 @@ func TestAFileThatCannotBeWrittenTakesTheOthersBack(t *testing.T) {
 	equal(t, "files", before, m.files())
 }
 
-func TestAProgramIsDownloadedOnlyIfItIsMissing(t *testing.T) {
+func TestAProgramIsDownloadedOnlyIfTheNodeHasNoneOrAnother(t *testing.T) {
 	t.Parallel()
 	m, d := bareMachine(t), serve(t, []byte("a program"))
 	m.wantRefusal(acrBundle(node.ProgramRecord, providerPath, "", "", "Give a URL."), "provider.exe is missing. Give a URL")
 	m.wantRefusal(acrBundle(node.ProgramRecord, providerPath, d.url, strings.Repeat("0", 64), ""), "its SHA-256 is "+d.sha256)
 
+	m.write(providerPath, "the image's own")
 	b := acrBundle(node.ProgramRecord, providerPath, d.url, strings.ToUpper(d.sha256), "")
 	m.bootstrap(b)
 	equal(t, "the program", "a program", m.read(providerPath))
@@ -167,6 +168,8 @@ func TestAStandaloneScriptPreparesAnRKE2AgentThatLiveUpdateThenKeepsCurrent(t *t
 
 	must(t, m.start("rke2"))
 	s.passwords[origin] = secretMark
+	m.write(node.WindowsDir+"/standalone.ps1", string(node.StandaloneScript(registryBundle(t, s))))
+	m.wantEnd(m.run(command+" -Live"), pending)
 	m.wantEnd(m.install("-Live", registryBundle(t, s)), pending)
 	m.wantChanges()
 	m.wantEnd(m.install("-Live -RestartContainerd", registryBundle(t, s)), done)

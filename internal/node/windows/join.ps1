@@ -37,9 +37,14 @@ function Add-RestartCheck {
     $path = Get-Path 'C:/k/RestartKubelet.ps1'
     $script = ConvertFrom-Data (Read-File $path)
     if (!$script -or $script.Contains('latchkey')) { return }
+    # It also makes the service anew, without the proxy's variables.
+    $dir = $Run.Dir
+    $proxy = "if ([IO.File]::Exists('$dir/proxy.env') -and [IO.File]::Exists('$dir/install.ps1')) { & '$dir/install.ps1' -Live '$dir/registry.bundle'; Restart-Service kubelet }"
     $check = 'foreach ($try in 1..20) { Start-Sleep 3; if ((Get-CimInstance Win32_Service -Filter "Name=''kubelet''").State -eq ''Running'') { exit 0 } }'
+    $line = 'latchkey: error: the kubelet does not run after RestartKubelet.ps1'
+    $fail = "[IO.File]::AppendAllText('$dir/install.log', ""$line``r``n""); [Console]::Out.WriteLine('$line'); exit 1"
     # 5.1 needs the byte order mark to read the image's text as UTF-8.
-    $Run.Plan[$path] = ConvertTo-Data "$([char]65279)& {`n$script`n}`n$check`n[Console]::Out.WriteLine('latchkey: error: the kubelet does not run after RestartKubelet.ps1'); exit 1`n"
+    $Run.Plan[$path] = ConvertTo-Data "$([char]65279)& {`n$script`n}`n$proxy`n$check`n$fail`n"
 }
 
 function Set-KubeletFlags {

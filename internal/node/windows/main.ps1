@@ -3,6 +3,7 @@
 function Open-Run {
     $Run.Dir = Get-Path 'C:/ProgramData/latchkey'
     $Run.Work = "$($Run.Dir)/work-$([guid]::NewGuid())"
+    $Run.Journal = "$($Run.Dir)/journal"
     New-Folder $Run.Dir
     # cloudbase-init writes the bundles readable by all.
     foreach ($path in @($Run.Dir) + [IO.Directory]::GetFiles($Run.Dir, '*.bundle')) { Protect-Path $path }
@@ -24,12 +25,15 @@ function Read-Bundles {
 }
 
 function Add-Bundle($Bundle) {
+    Read-Originals $Bundle
     foreach ($r in Get-Records $Bundle 'program') { Add-Program $r }
-    foreach ($r in Get-Records $Bundle 'file', 'rke2-file') {
+    foreach ($r in Get-Records $Bundle 'file', 'rke2-file', 'service-file') {
         $path = Get-Path $r.Fields[0]
         $Bundle.Files[$path] = $r.Data[1]
         if ($r.Kind -eq 'rke2-file') { $Run.Readers[$path] = 'rke2' }
+        if ($r.Kind -eq 'service-file') { $Run.Readers[$path] = $r.Fields[2] }
     }
+    Add-HostFiles $Bundle
     Add-ImageList $Bundle
     Add-Files $Bundle
     if ($Bundle.Name -eq 'registry') { Add-KubeletLogins (Get-LoginsPath) }
@@ -41,6 +45,8 @@ function Install-Bundles {
     $bundles = @(Read-Bundles)
     if (!$bundles) { throw 'no bundle was given. Usage: install.ps1 [-Live] [-RestartContainerd] BUNDLE...' }
     Find-Containerd
+    Restore-EarlierRun
+    Use-Proxy $bundles
     foreach ($r in Get-Records $bundles 'containerd') { Add-Containerd $r }
     Add-Configs $bundles
     foreach ($bundle in $bundles) { Add-Bundle $bundle }
@@ -61,7 +67,10 @@ try {
     exit 0
 }
 catch {
-    Write-Log "error: $(Get-Cause $_)"
+    $cause = Get-Cause $_
+    # These are the words of Windows, of Wine and of Linux.
+    if ($cause -match 'not enough space|disk full|no space left') { $cause = "the disk is full. Make room on it. $cause" }
+    Write-Log "error: $cause"
     exit 1
 }
 finally {

@@ -26,5 +26,6 @@ $Run = @{
     Programs = [ordered]@{}
     # The service that reads each file only when it starts.
     Readers  = @{}
-    Journal  = [Collections.ArrayList]::new()
+    # What containerd has made of each set of config files, by its hash.
+    Views    = @{}
 }

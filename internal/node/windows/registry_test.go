@@ -57,7 +57,7 @@ func TestBootstrapPlacesLoginsMirrorsAndCAsAndRestartsOnce(t *testing.T) {
 	equal(t, "containerd's password", password, m.setting(configPath, criV2+originAuth+"password"))
 	equal(t, "the kubelet's login", "ann:"+password, m.kubeletLogins()[origin])
 	equal(t, "the node's own setting", "[azure/capz]", m.setting(configPath, criV2+"registry|headers|X-Meta-Source-Client"))
-	equal(t, "the CA", string(ca.PEM()), m.read(hostsFolder+"/_latchkey/mirror.example.com_5000_.crt"))
+	equal(t, "the CA", string(ca.PEM()), m.read(node.WindowsDir+"/tls/mirror.example.com_5000_.crt"))
 	m.wantPrivate(configPath, loginsPath, hostsFolder+"/docker.io/hosts.toml", node.WindowsDir, node.WindowsDir+"/registry.bundle")
 	m.wantRest(b)
 

@@ -3,6 +3,7 @@ package windows_test
 import (
 	"errors"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -89,6 +90,15 @@ func TestTheOldSpellingOfTheCNIFolderGivesWayToTheNew(t *testing.T) {
 	equal(t, "the CNI table", "map[bin_dirs:[C:/bin] conf_dir:C:/conf]", m.setting(configPath, runtimeV3+"cni"))
 }
 
+func TestTheImagesCNIFolderIsCarriedOverToANewerContainerd(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "2.0.7", "version = 3\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nbin_dir = 'C:/opt/cni/bin'\n")
+	b := installing(t, serve(t, release(t, standIn(t, "2.4.0"))).containerd())
+	m.bootstrap(b)
+	equal(t, "the CNI table", "map[bin_dirs:[C:/opt/cni/bin]]", m.setting(configPath, runtimeV3+"cni"))
+	m.wantRest(b)
+}
+
 func TestTheSameReleaseAsTheImagesRestartsNothing(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "1.7.30", imageConfig)
@@ -145,7 +155,7 @@ func TestAnArchiveThatIsNotAPlainReleaseIsRefused(t *testing.T) {
 	}{
 		{archive(t, program, member{name: "bin/../../../../../escaped"}), "leads out of its folder"},
 		{archive(t, program, member{name: `bin\..\..\..\..\..\escaped`}), "leads out of its folder"},
-		{archive(t, program, member{name: slashes(m.path("C:/escaped"))}), "leads out of its folder"},
+		{archive(t, program, member{name: filepath.ToSlash(m.path("C:/escaped"))}), "leads out of its folder"},
 		{archive(t, program, member{name: "bin/ctr.exe:stream"}), "leads out of its folder"},
 		{archive(t, program, member{name: "up", link: "../../../.."}, member{name: "up/escaped"}), "holds a link"},
 		{archive(t, member{name: "bin/containerd", content: "for Linux"}), "0 files named containerd.exe"},

@@ -98,7 +98,7 @@ function Restore-Node($Restarts) {
         try { Stop-WithDependents $restart } catch { Write-Log "warning: $($restart.Name) did not stop: $(Get-Cause $_)" }
         if (!$restart.Exists) { $null = sc.exe delete $restart.Name }
     }
-    Undo-Plan
+    Undo-Journal
     foreach ($restart in $Restarts | Where-Object { $_.WasRunning }) {
         foreach ($start in { Start-Checked $restart }, { Start-Dependents $restart }) {
             try { & $start }
@@ -109,12 +109,14 @@ function Restore-Node($Restarts) {
 
 function Switch-Node {
     $restarts = @(Get-Restarts)
+    Write-Journal $restarts
     try {
         foreach ($restart in $restarts) { Stop-WithDependents $restart }
         Complete-Plan
         if ($Run.Managed -and (Get-ServiceInfo 'containerd').StartMode -match 'Manual|Disabled') { Set-Service -Name 'containerd' -StartupType Automatic }
+        if ($restarts | Where-Object { !$_.Exists }) { Register-Containerd }
+        Sync-Proxy
         foreach ($restart in $restarts) {
-            if (!$restart.Exists) { Register-Containerd }
             Start-Checked $restart
             Start-Dependents $restart
         }
@@ -125,4 +127,20 @@ function Switch-Node {
         if ($Run.Damaged) { throw "$cause. The node could not be put back as it was: see $($Run.Log)" }
         throw "$cause. The node was put back as it was"
     }
+    finally { if (!$Run.Unrestored) { [IO.File]::Delete($Run.Journal) } }
+}
+
+# Undoes a run that was killed, or that could not undo itself. A service that it may have started anew is started again.
+function Restore-EarlierRun {
+    $lines = @(Get-Lines $Run.Journal)
+    if ($lines) {
+        Write-Log 'putting back what an earlier run left unfinished'
+        $names = @($lines -like 'service|*' -replace '.*\|')
+        Restore-Node @(foreach ($name in $names -match '^(containerd|rke2)$') { @{ Name = $name; Exists = $true; WasRunning = $true; Dependents = $names -notmatch '^(containerd|rke2)$' } })
+        if ($Run.Unrestored) { throw "the node cannot be put back as it was before an earlier run: see $($Run.Log). The old files are in $($Run.Journal)" }
+        $Run.Plan.Clear()
+    }
+    foreach ($path in $Run.Journal, "$($Run.Journal).latchkey") { [IO.File]::Delete($path) }
+    # A shim that still runs keeps its old file.
+    foreach ($folder in [IO.Directory]::GetDirectories($Run.Dir, 'work-*')) { try { [IO.Directory]::Delete($folder, $true) } catch {} }
 }

@@ -50,7 +50,7 @@ while sleep 0.2; do
 	seen=$now
 done`
 
-// fleet is a running Cluster with a real node of each containerd, on which updaters can run.
+// fleet is a running Cluster with two real nodes, on which updaters can run.
 type fleet struct {
 	*site
 	registry *testregistry.Registry
@@ -73,10 +73,10 @@ func newFleetOn(t *testing.T, s *site) *fleet {
 	return f
 }
 
-func (f *fleet) start(t *testing.T, variables sandbox.Variables) sandbox.Snapshot {
+func (f *fleet) start(t *testing.T, variables sandbox.Variables, second realnode.Containerd) sandbox.Snapshot {
 	t.Helper()
 	f.create(t, sandbox.Spec{Pools: []sandbox.Pool{sandbox.Linux(2)}, Variables: variables})
-	for _, containerd := range []realnode.Containerd{realnode.Containerd1, realnode.Containerd2} {
+	for _, containerd := range []realnode.Containerd{realnode.Containerd1, second} {
 		n := f.boot(t, f.nextMachine(t, "linux"), realnode.Options{Containerd: containerd})
 		n.WriteFile("/opt/expire-logins.sh", []byte(expireLoginCache), 0o644)
 		n.MustRun("systemd-run", "sh", "/opt/expire-logins.sh")
@@ -103,7 +103,7 @@ func TestRunningNodesFollowARotatedPassword(t *testing.T) {
 	ctx, f := t.Context(), newFleet(t)
 	first := grant(f.registry, "first")
 	f.putLogins(t, map[string]login{privateHost: first})
-	machines := f.start(t, sandbox.Variables{"registryAuth": liveAuth(v1alpha1.DeliveryBootstrap), "pullCheck": checkWorkers})
+	machines := f.start(t, sandbox.Variables{"registryAuth": liveAuth(v1alpha1.DeliveryBootstrap), "pullCheck": checkWorkers}, realnode.Containerd2)
 	containerds := f.containerdPIDs()
 
 	t.Log("The password is revoked before any updater has been pulled.")
@@ -152,7 +152,7 @@ func TestRunningNodesAdoptLiveDeliveryAndRestartContainerdOnlyWhenAllowed(t *tes
 	privateCA, err := testregistry.NewCA()
 	must(t, err)
 	mirror := f.addRegistry(t, "mirror.example.com", testregistry.Options{CA: privateCA}, "app:1")
-	machines := f.start(t, nil)
+	machines := f.start(t, nil, realnode.Containerd2)
 	containerds := f.containerdPIDs()
 
 	ann := grant(f.registry, "ann")
@@ -168,7 +168,10 @@ func TestRunningNodesAdoptLiveDeliveryAndRestartContainerdOnlyWhenAllowed(t *tes
 		t.Errorf("containerd was restarted without leave:\n%s", diff)
 	}
 
-	t.Log("The mirror's login is containerd's own, so it takes a restart.")
+	t.Log("The mirror's login is in hosts.toml, and works at once. containerd's own take a restart.")
+	for _, n := range f.nodes {
+		wantPull(t, n, mirrored)
+	}
 	auth.Live.RestartContainerd = true
 	must(t, f.SetVariable(ctx, "registryAuth", auth))
 	f.waitDelivery(t, metav1.ConditionTrue, v1alpha1.UpToDateReason)
@@ -187,7 +190,7 @@ func TestRunningNodesAdoptLiveDeliveryAndRestartContainerdOnlyWhenAllowed(t *tes
 	f.wantEveryNodePullsWith(t, bob)
 	for _, n := range f.nodes {
 		wantNoPull(t, n, mirrored, "no such host")
-		if found := n.Run("grep", "-rlE", "mirror.example.com|CERTIFICATE", "/etc/containerd", kubeletLogins); found.ExitCode != 1 {
+		if found := n.Run("grep", "-rlE", "mirror.example.com|CERTIFICATE", "/etc/containerd", "/etc/latchkey/tls", kubeletLogins); found.ExitCode != 1 {
 			t.Errorf("%s still knows the mirror: %s", n.Name, found)
 		}
 	}

@@ -53,6 +53,14 @@ var pullSecretCases = []struct {
 	{name: "a glob matches one label", file: `{"auths":{"*.DOMAIN":{"auth":"YW5uOnB3"}}}`, host: "eu.DOMAIN", repository: "a", user: "ann"},
 	{name: "a glob does not match two", file: `{"auths":{"*.DOMAIN":{"auth":"YW5uOnB3"}}}`, host: "a.eu.DOMAIN", repository: "a"},
 	{name: "another port is another registry", file: `{"auths":{"DOMAIN":{"auth":"YW5uOnB3"}}}`, host: "DOMAIN:5000", repository: "a"},
+	{
+		name: "a spelling of Docker Hub that images also use", host: "registry.hub.docker.com", repository: "team/a", user: "ann",
+		file: `{"auths":{"registry.hub.docker.com":{"auth":"YW5uOnB3"}}}`,
+	},
+	{
+		name: "one empty entry beside a good one", host: "DOMAIN", repository: "a", user: "ann",
+		file: `{"auths":{"open.DOMAIN":{"username":"","password":"","auth":""},"DOMAIN":{"auth":"YW5uOnB3"}}}`,
+	},
 	{name: "auth without padding", file: `{"auths":{"DOMAIN":{"auth":"YW5uOnB3ZA"}}}`, host: "DOMAIN", repository: "a", user: "ann"},
 	{name: "the old format", file: `{"DOMAIN":{"auth":"YW5uOnB3"}}`, oldFormat: true, host: "DOMAIN", repository: "a", user: "ann"},
 	{

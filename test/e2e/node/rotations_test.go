@@ -48,9 +48,10 @@ func TestALoginThatContainerdHasNotLoadedIsNotProvedByTheOldOne(t *testing.T) {
 		auth.Mirrors = append(auth.Mirrors, v1alpha1.Mirror{Registry: origin, Fallback: new(false), Endpoints: []v1alpha1.MirrorEndpoint{{URL: "https://" + mirror.Addr()}}})
 	}
 	f.putLogins(t, good)
+	// Only before 2.1 does a mirror's login wait for a restart.
 	f.start(t, sandbox.Variables{"registryAuth": auth, "pullCheck": v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{
 		{Image: images[0], Nodes: v1alpha1.WorkerNodes}, {Image: images[1], Nodes: v1alpha1.WorkerNodes},
-	}}})
+	}}}, realnode.Containerd1)
 
 	// edit puts the Secret right, and then takes one host's login away or mistypes it.
 	edit := func(r *testregistry.Registry, fileUnder string) (before []string) {

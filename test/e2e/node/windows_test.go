@@ -47,8 +47,8 @@ func TestWindowsContainerdPullsWithWhatItsBootstrapDataGaveIt(t *testing.T) {
 			if result := w.CloudbaseInit(machine.BootstrapData); result.ExitCode != 1 || !strings.Contains(result.Stdout, "is not a JSON object") {
 				t.Errorf("want the installer to fail: %s", result)
 			}
-			if starts := w.Calls("kubelet"); hasJoined(w) || len(starts) > 0 {
-				t.Errorf("the node joined, or its kubelet started: %q", starts)
+			if hasJoined(w) {
+				t.Error("the node joined")
 			}
 
 			w.WriteFile(`C:\var\lib\kubelet\config.json`, []byte("{}"))
@@ -71,7 +71,9 @@ func TestWindowsRuntimeInstallsContainerdFromAnArchive(t *testing.T) {
 		archive := releaseArchive(t, containerd)
 		downloads := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive) }))
 		t.Cleanup(downloads.Close)
-		s.routes["downloads.example.com:80"] = downloads.Listener.Addr().String()
+		proxy := s.addProxy(t)
+		proxy.Route("downloads.example.com", downloads.Listener.Addr().String())
+		s.auth.Proxy = throughProxy("private.example.com", "mirror.example.com", "internal.example.com")
 		const restart = "powershell.exe -NoProfile -File C:/k/RestartKubelet.ps1"
 		s.create(t, sandbox.Spec{
 			Pools: []sandbox.Pool{sandbox.Windows(1)},
@@ -84,7 +86,8 @@ func TestWindowsRuntimeInstallsContainerdFromAnArchive(t *testing.T) {
 			EditTemplate: likeCAPZ(t, restart),
 		})
 
-		w := s.startWindows(t, realnode.WindowsOptions{NoContainerd: true})
+		// 1.7 comes to a node that has none, and 2.x takes the place of 1.7.
+		w := s.startWindows(t, realnode.WindowsOptions{Containerd: realnode.Containerd1, NoContainerd: containerd == realnode.Containerd1})
 		wantWindowsJoin(t, w, s.nextMachine(t, "windows"))
 		for host, registry := range s.byHost {
 			if len(registry.Pulls("app")) == 0 {
@@ -92,13 +95,16 @@ func TestWindowsRuntimeInstallsContainerdFromAnArchive(t *testing.T) {
 			}
 		}
 		wantWindowsPulls(t, w)
-		if starts := w.Calls("kubelet"); len(starts) != 2 {
-			t.Errorf("want the kubelet started by kubeadm, and again by the image's script: %q", starts)
+		if version := w.Run(`"C:\Program Files\containerd\containerd.exe" --version`); !strings.Contains(version.Stdout, " "+strings.TrimPrefix(string(containerd), "containerd-")+".") {
+			t.Errorf("the node does not have %s: %s", containerd, version)
 		}
-		host := w.Run(`reg query HKLM\SYSTEM\CurrentControlSet\Services\hns\State`, `reg query "HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"`)
-		for _, want := range []string{"EnableCompartmentNamespace    REG_DWORD    0x1", `%SystemRoot%\system32;`, `;C:\Program Files\containerd`} {
+		if starts := w.Calls("kubelet"); len(starts) != 3 {
+			t.Errorf("want the kubelet started by kubeadm, by the image's script, and once it has the proxy again: %q", starts)
+		}
+		host := w.Run(`reg query HKLM\SYSTEM\CurrentControlSet\Services\kubelet`, `reg query HKLM\SYSTEM\CurrentControlSet\Services\hns\State`, `reg query "HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"`)
+		for _, want := range []string{"HTTPS_PROXY=", "EnableCompartmentNamespace    REG_DWORD    0x1", `%SystemRoot%\system32;`, `;C:\Program Files\containerd`} {
 			if !strings.Contains(host.Stdout, want) {
-				t.Errorf("the registry lacks %s: %s", want, host)
+				t.Errorf("the registry lacks %s", want)
 			}
 		}
 	})

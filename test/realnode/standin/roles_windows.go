@@ -1,15 +1,20 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 
+	"github.com/Microsoft/go-winio"
 	"golang.org/x/sys/windows/svc/mgr"
 	"sigs.k8s.io/yaml"
+
+	"github.com/capi-latchkey/latchkey/test/realnode/cripull"
 )
 
 const kubeadmFlags = `C:\var\lib\kubelet\kubeadm-flags.env`
@@ -29,7 +34,11 @@ func play(name string, args []string) error {
 	case "kubeadm":
 		return join(args[len(args)-1])
 	case "crictl":
-		return pull(args[len(args)-1])
+		// A node without logins has no file.
+		logins, _ := os.ReadFile(`C:\var\lib\kubelet\config.json`)
+		return cripull.Pull(context.Background(), func(ctx context.Context, _ string) (net.Conn, error) {
+			return winio.DialPipeContext(ctx, `\\.\pipe\containerd-containerd`)
+		}, logins, args[len(args)-1])
 	case "curl":
 		config, err := io.ReadAll(os.Stdin)
 		return errors.Join(err, record("curl", append(args, string(config))))

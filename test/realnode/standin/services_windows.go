@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+	"golang.org/x/sys/windows/registry"
 	"golang.org/x/sys/windows/svc"
 	"golang.org/x/sys/windows/svc/mgr"
 )
@@ -97,7 +98,14 @@ func startLogged(name string, args []string) (*os.Process, error) {
 			kept = append(kept, arg)
 		}
 	}
-	return os.StartProcess(kept[0], kept, &os.ProcAttr{Files: []*os.File{nil, log, log}})
+	// Wine does not give a service the variables that are set for it.
+	key, err := registry.OpenKey(registry.LOCAL_MACHINE, `SYSTEM\CurrentControlSet\Services\`+name, registry.QUERY_VALUE)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = key.Close() }()
+	variables, _, _ := key.GetStringsValue("Environment")
+	return os.StartProcess(kept[0], kept, &os.ProcAttr{Env: append(os.Environ(), variables...), Files: []*os.File{nil, log, log}})
 }
 
 // A service runs until it is told to stop, or until the process that it has started, if any, ends.

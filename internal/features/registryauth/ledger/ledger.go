@@ -96,7 +96,10 @@ func (l *Ledger) AddSettings(k *registry.Keyring, now time.Time) revision.ID {
 // stored. It returns the revision that renders as that bundle if there is one, and "" if the bundle is damaged.
 func (l *Ledger) AddBundle(p *topology.Pool, content []byte, since time.Time) revision.ID {
 	for _, id := range slices.Sorted(maps.Keys(l.Revisions)) {
-		if rendered, _ := l.Render(id, p); bytes.Equal(rendered, content) && len(content) > 0 {
+		if r := l.Revisions[id]; r.Only == "" && len(content) > 0 && bytes.Equal(l.Keyring(id).FirstReleaseBundle(p), content) {
+			l.name(r, p, content)
+		}
+		if l.Render(id, p); slices.Contains(l.Revisions[id].Bundles[registry.Shape(p)], l.Digest(content)) {
 			if r := l.Revisions[id]; since.Before(r.LoginsSince) {
 				r.LoginsSince = since
 			}
@@ -153,22 +156,28 @@ func (l *Ledger) Keyring(id revision.ID) *registry.Keyring {
 // Render returns a revision's bundle for the pool, and its name on nodes. That stays when another
 // release renders it differently. The bundle is nil if the revision cannot serve the pool.
 func (l *Ledger) Render(id revision.ID, p *topology.Pool) (bundle []byte, name string) {
-	r, shape := l.Revisions[id], registry.Shape(p)
+	r := l.Revisions[id]
 	switch {
-	case r == nil, r.Only != "" && r.Only != shape:
+	case r == nil, r.Only != "" && r.Only != registry.Shape(p):
 		return nil, ""
 	case r.Only != "":
 		bundle = l.contents[id]
 	default:
 		bundle = l.Keyring(id).Bundle(p).Encode()
 	}
+	return bundle, l.name(r, p, bundle)
+}
+
+// name records one rendering of a revision, and returns the digest of its first.
+func (l *Ledger) name(r *revision.Revision, p *topology.Pool, bundle []byte) string {
+	shape := registry.Shape(p)
 	if r.Bundles == nil {
 		r.Bundles = map[string][]string{}
 	}
 	if hash := l.Digest(bundle); !slices.Contains(r.Bundles[shape], hash) {
 		r.Bundles[shape] = append(r.Bundles[shape], hash)
 	}
-	return bundle, r.Bundles[shape][0]
+	return r.Bundles[shape][0]
 }
 
 // Named returns the newest of a pool's revisions that has been rendered as the bundle with that digest, or "".

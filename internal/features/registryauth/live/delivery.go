@@ -38,7 +38,7 @@ type delivery struct {
 
 // run records each decision before it acts on it, so that a crash repeats work but never a canary.
 func (d *delivery) run(ctx context.Context, connect bool) (outcome reconcile.Outcome, err error) {
-	if d.view, err = cluster.Load(ctx, d.Client, d.Cluster, d.Deriver.Platforms.Inspect); err != nil || d.view.Topology == nil {
+	if d.view, err = cluster.Load(ctx, d.Client, d.Cluster, d.Deriver.Platforms); err != nil || d.view.Topology == nil {
 		return outcome, err
 	}
 	updaters := used(d.view.Topology)

@@ -43,9 +43,23 @@ func Check(c *topology.Cluster, pools ...*topology.Pool) error {
 		}
 		if err == nil && p.Provider == topology.RKE2 {
 			err = checkRKE2(c, p, &s)
+		} else if err == nil && p.Provider == topology.Kubeadm {
+			err = checkKubeadm(&s)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", p, err)
+		}
+	}
+	return nil
+}
+
+func checkKubeadm(s *settings) error {
+	for i, m := range s.mirrors {
+		switch {
+		case len(m.endpoints) == 0:
+			return fmt.Errorf("registryAuth.mirrors[%d].endpoints is empty, which only RKE2 takes, for its embedded registry. Add one, or remove the mirror", i)
+		case m.rewrite != nil:
+			return fmt.Errorf("registryAuth.mirrors[%d].rewrite works only on RKE2. On kubeadm, put the prefix in the endpoint's URL and set overridePath", i)
 		}
 	}
 	return nil

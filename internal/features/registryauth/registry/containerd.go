@@ -8,8 +8,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // configLayout says where a version of config.toml keeps things.
@@ -31,7 +31,7 @@ type containerdAuth struct {
 }
 
 // containerdTable picks the one login that containerd can hold for each host. Those that nothing else
-// could supply come first: the sandbox image's and the mirrors', which the kubelet never passes on.
+// could supply come first: the sandbox image's, the mirrors' and kubeadm's, which the kubelet never passes on.
 func (k *Keyring) containerdTable() map[string]entry {
 	table := map[string]entry{}
 	claim := func(s scope) {
@@ -48,6 +48,9 @@ func (k *Keyring) containerdTable() map[string]entry {
 	}
 	for _, e := range k.allEndpoints() {
 		claim(e.scope())
+	}
+	for _, s := range k.system {
+		claim(s)
 	}
 	for _, host := range k.hostFolders() {
 		claim(scope{host: host})
@@ -68,7 +71,9 @@ func (k *Keyring) addContainerd(b *node.Bundle) {
 	table := k.containerdTable()
 	for _, layout := range configLayouts {
 		for _, host := range slices.Sorted(maps.Keys(table)) {
-			b.Add(node.ContainerdLoginRecord, layout.version, apiHost(host), layout.loginTable(host, table[host].login, asIs))
+			for _, name := range table[host].dialledAs(host) {
+				b.Add(node.ContainerdLoginRecord, layout.version, name, layout.loginTable(name, table[host].login, asIs))
+			}
 		}
 		if k.sandboxImage != "" {
 			header, line, _ := strings.Cut(layout.sandboxSetting(k.sandboxImage), "\n")
@@ -77,24 +82,44 @@ func (k *Keyring) addContainerd(b *node.Bundle) {
 		}
 	}
 	b.Previews["config.toml"] = preview(func(show reveal) []byte { return k.configPreview(table, show) })
+}
 
-	// A CA comes before the hosts.toml that names it, since containerd reads both at every pull.
-	for _, host := range slices.Sorted(maps.Keys(k.cas)) {
-		b.Add(node.ContainerdHostsRecord, caFile(host), string(k.cas[host]))
-	}
-	for _, host := range k.hostFolders() {
-		name := folderOf(host) + "/hosts.toml"
-		if host == v1alpha1.AnyRegistry {
-			name = "_default/hosts.toml"
+// dialledAs returns the names under which containerd looks for the entry's login to that host.
+func (e entry) dialledAs(host string) []string {
+	names := []string{apiHost(host)}
+	for _, name := range e.spellings {
+		if canonicalHost(name) == host && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
-		content := k.hostsFile(host)
-		b.Add(node.ContainerdHostsRecord, name, content)
-		b.Previews[name] = node.Preview{Content: []byte(content), Masked: []byte(content)}
 	}
+	return names
+}
+
+// systemScopes returns where kubeadm or RKE2 pull the pool's own images from. They ask with no login of the kubelet's.
+func systemScopes(p *topology.Pool) []scope {
+	if p.Bootstrap == nil {
+		return nil
+	}
+	kubeadm := p.Bootstrap.Get("kubeadmConfigSpec", "clusterConfiguration")
+	var scopes []scope
+	for _, from := range []struct {
+		repository topology.Value
+		image      string
+	}{
+		{kubeadm.Get("imageRepository"), "kube-apiserver"},
+		{kubeadm.Get("etcd", "local", "imageRepository"), "etcd"},
+		{kubeadm.Get("dns", "imageRepository"), "coredns"},
+		{p.Bootstrap.Get("agentConfig", "systemDefaultRegistry"), "rancher/rke2-runtime"},
+	} {
+		if s, ok := scopeOf(strings.TrimSuffix(from.repository.String(), "/") + "/" + from.image); ok {
+			scopes = append(scopes, s)
+		}
+	}
+	return scopes
 }
 
 func (l *configLayout) loginTable(host string, login Login, show reveal) string {
-	return tomlTable([]string{"plugins", l.plugin, "registry", "configs", apiHost(host), "auth"},
+	return tomlTable([]string{"plugins", l.plugin, "registry", "configs", host, "auth"},
 		containerdAuth{Username: login.Username, Password: show(login.Password), IdentityToken: show(login.IdentityToken)})
 }
 
@@ -110,59 +135,11 @@ func (k *Keyring) configPreview(table map[string]entry, show reveal) []byte {
 		parts = append(parts, layout.sandboxSetting(k.sandboxImage))
 	}
 	for _, host := range slices.Sorted(maps.Keys(table)) {
-		parts = append(parts, layout.loginTable(host, table[host].login, show))
+		for _, name := range table[host].dialledAs(host) {
+			parts = append(parts, layout.loginTable(name, table[host].login, show))
+		}
 	}
 	return []byte(strings.Join(parts, "\n"))
-}
-
-// hostFolders lists the hosts that get a hosts.toml.
-func (k *Keyring) hostFolders() []string {
-	hosts := slices.Collect(maps.Keys(k.cas))
-	for _, m := range k.mirrors {
-		hosts = append(hosts, m.registry)
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
-}
-
-// caFile is in a folder that no registry can be named after.
-func caFile(host string) string { return "_latchkey/" + folderOf(host) + ".crt" }
-
-type hostSettings struct {
-	Server       string   `toml:"server,omitempty"`
-	Capabilities []string `toml:"capabilities,omitempty"`
-	CA           string   `toml:"ca,omitempty"`
-	OverridePath bool     `toml:"override_path,omitempty"`
-}
-
-// hostsFile repeats the mirrors for all registries, because a host's own folder hides _default.
-func (k *Keyring) hostsFile(host string) string {
-	m := k.mirrorFor(host)
-	first, last := m.endpoints, hostSettings{CA: k.relativeCA(origin(host))}
-	// containerd always ends with "server", which is the registry itself unless it is set.
-	if m.only {
-		e := first[len(first)-1]
-		first, last = first[:len(first)-1], k.mirrorSettings(e)
-		last.Server = e.address()
-	}
-	// Early releases of containerd 1.7 pass over a file that has no host table.
-	out := "# Written by Latchkey. Changes made here will be lost.\n" + tomlTable(nil, last) + "\n[host]\n"
-	for _, e := range first {
-		out += "\n" + tomlTable([]string{"host", e.address()}, k.mirrorSettings(e))
-	}
-	return out
-}
-
-func (k *Keyring) mirrorSettings(e endpoint) hostSettings {
-	return hostSettings{Capabilities: []string{"pull", "resolve"}, CA: k.relativeCA(e), OverridePath: e.root != defaultAPIRoot}
-}
-
-// relativeCA is relative to the hosts.toml, so that it holds wherever the node's config_path points.
-func (k *Keyring) relativeCA(e endpoint) string {
-	if k.cas[e.host] == nil || e.scheme != "https" {
-		return ""
-	}
-	return "../" + caFile(e.host)
 }
 
 // tomlTable encodes one table without the headers of its parents, which the node's file may have

@@ -38,23 +38,31 @@ func TestContainerdsFilesHoldTheMirrorsInOrder(t *testing.T) {
 
 [host.'https://z.test/v2/hub']
 capabilities = ['pull', 'resolve']
-ca = '../_latchkey/z.test.crt'
+ca = '/etc/latchkey/tls/z.test.crt'
 override_path = true
+latchkey = true
 
 [host.'https://a.test']
 capabilities = ['pull', 'resolve']
+latchkey = true
 `,
 		"quay.io/hosts.toml": `server = 'https://z.test'
 capabilities = ['pull', 'resolve']
-ca = '../_latchkey/z.test.crt'
+ca = '/etc/latchkey/tls/z.test.crt'
 
 [host]
 
 [host.'https://a.test/quay/v2']
 capabilities = ['pull', 'resolve']
 override_path = true
+latchkey = true
+
+[host.'https://z.test']
+capabilities = ['pull', 'resolve']
+ca = '/etc/latchkey/tls/z.test.crt'
+latchkey = true
 `,
-		"r.test_5000_/hosts.toml": "ca = '../_latchkey/r.test_5000_.crt'\n\n[host]\n",
+		"r.test_5000_/hosts.toml": "ca = '/etc/latchkey/tls/r.test_5000_.crt'\n\n[host]\n",
 	} {
 		_, got, _ := strings.Cut(string(b.Previews[name].Content), "\n")
 		equal(t, name, want, got)

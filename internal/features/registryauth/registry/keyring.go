@@ -29,7 +29,12 @@ type Keyring struct {
 	settings
 	// entries are in the order in which the kubelet tries them.
 	entries []entry
-	cas     map[string][]byte
+	// cas and clients are PEM files by host.
+	cas, clients map[string][]byte
+	// skipped names the empty entries of the pull Secrets.
+	skipped []string
+	// system are the repositories from which kubeadm or RKE2 pull by themselves. See forPool.
+	system []scope
 }
 
 // Logins reads what the variable gives to the pool. The Keyring is empty if the variable is nil or does
@@ -47,16 +52,22 @@ func load(ctx context.Context, v *v1alpha1.RegistryAuth, wanted func(v1alpha1.No
 		return nil, problem.New(v1alpha1.TopologyInvalidReason, "%v.", err)
 	}
 	k := &Keyring{settings: s}
-	if k.entries, err = mergePullSecrets(ctx, v.PullSecrets, wanted, sources); err != nil {
+	if err = k.mergePullSecrets(ctx, v.PullSecrets, wanted, sources); err != nil {
 		return nil, err
 	}
 	if k.cas, err = readAuthorities(ctx, v.CertificateAuthorities, sources); err != nil {
 		return nil, err
 	}
+	if k.clients, err = readClients(ctx, v.ClientCertificates, sources); err != nil {
+		return nil, err
+	}
+	if err = k.proxy.readLogin(ctx, v.Proxy, sources); err != nil {
+		return nil, err
+	}
 	return k, nil
 }
 
-func mergePullSecrets(ctx context.Context, refs []v1alpha1.PullSecret, wanted func(v1alpha1.Nodes) bool, sources *source.Set) ([]entry, error) {
+func (k *Keyring) mergePullSecrets(ctx context.Context, refs []v1alpha1.PullSecret, wanted func(v1alpha1.Nodes) bool, sources *source.Set) error {
 	merged := map[scope]entry{}
 	for _, ref := range refs {
 		if !wanted(ref.Nodes) {
@@ -64,22 +75,28 @@ func mergePullSecrets(ctx context.Context, refs []v1alpha1.PullSecret, wanted fu
 		}
 		secret, err := sources.Secret(ctx, ref.Name, "registryAuth.pullSecrets")
 		if err != nil {
-			return nil, err
+			return err
 		}
 		entries, err := readPullSecret(secret)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, e := range entries {
+			if e.login == (Login{}) {
+				k.skipped = append(k.skipped, e.scope.String())
+				continue
+			}
+			e.addSpellings(merged[e.scope].spellings)
 			merged[e.scope] = e
 		}
 		if len(merged) > maxLogins {
-			return nil, problem.New(v1alpha1.SourceInvalidReason,
+			return problem.New(v1alpha1.SourceInvalidReason,
 				"Secret %s/%s brings registryAuth.pullSecrets to %d logins, and the limit is %d. Remove those that nodes do not need.",
 				secret.Namespace, secret.Name, len(merged), maxLogins)
 		}
 	}
-	return inKubeletOrder(merged), nil
+	k.entries = inKubeletOrder(merged)
+	return nil
 }
 
 // Lookup returns the login that the kubelet would try first for an image.
@@ -121,6 +138,19 @@ type Endpoint struct {
 	Login *Login
 	// CA holds the PEM certificates that are trusted for the host, or nil.
 	CA []byte
+	// Client holds the PEM certificate and key that the node shows to the host, or nil.
+	Client []byte
+	// Insecure says that the host's certificate is not verified.
+	Insecure bool
+	// Rewrite is that of the mirror, on RKE2.
+	Rewrite map[string]string
+}
+
+func (k *Keyring) endpointOf(server endpoint, login *Login) Endpoint {
+	return Endpoint{
+		URL: server.apiRoot(), Host: apiHost(server.host), Login: login,
+		CA: k.cas[server.host], Client: k.clients[server.host], Insecure: slices.Contains(k.insecure, server.host),
+	}
 }
 
 // Endpoints returns where a node looks for a registry's images, in order: the mirrors, and then the
@@ -135,7 +165,10 @@ func (k *Keyring) Endpoints(registry string) []Endpoint {
 	table := k.containerdTable()
 	endpoints := make([]Endpoint, len(servers))
 	for i, server := range servers {
-		endpoints[i] = Endpoint{URL: server.apiRoot(), Host: apiHost(server.host), CA: k.cas[server.host]}
+		endpoints[i] = k.endpointOf(server, nil)
+		if i < len(m.endpoints) && server != origin(registry) {
+			endpoints[i].Rewrite = m.rewrite
+		}
 		if e, ok := table[server.host]; ok {
 			endpoints[i].Login = &e.login
 		}

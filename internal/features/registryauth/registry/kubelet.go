@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"regexp"
@@ -76,13 +77,15 @@ func kubeletRoot(p *topology.Pool) string {
 func dockerConfig(entries []entry, show reveal, marked bool) []byte {
 	auths := make(map[string]dockerEntry, len(entries))
 	for _, e := range entries {
-		key := e.scope.String()
+		path := e.scope.path
 		// The kubelet takes one /v1 or /v2 off the front of a path.
-		if again, _ := parseScope(key); again != e.scope {
-			key = e.scope.host + defaultAPIRoot + e.scope.path
+		if again, _ := parseScope(e.scope.String()); again != e.scope {
+			path = defaultAPIRoot + path
 		}
 		auth := base64.StdEncoding.EncodeToString([]byte(e.login.Username + ":" + e.login.Password))
-		auths[key] = dockerEntry{Auth: show(auth), Latchkey: marked}
+		for _, host := range append([]string{e.scope.host}, e.spellings...) {
+			auths[host+path] = dockerEntry{Auth: show(auth), Latchkey: marked}
+		}
 	}
 	// Strings and booleans cannot fail to encode.
 	out, _ := json.MarshalIndent(map[string]map[string]dockerEntry{"auths": auths}, "", "  ")
@@ -94,10 +97,10 @@ func dockerConfig(entries []entry, show reveal, marked bool) []byte {
 func (k *Keyring) displacedKeys() string {
 	var patterns []string
 	for _, e := range k.entries {
-		if e.scope.path == "" {
-			patterns = append(patterns, hostPattern(e.scope.host, literal)+"(/v[12])?/?")
-		} else {
-			patterns = append(patterns, hostPattern(e.scope.host, literal)+"(/v[12])?"+literal(strings.ToLower(e.scope.path)))
+		path := "(/v[12])?" + cmp.Or(literal(strings.ToLower(e.scope.path)), "/?")
+		patterns = append(patterns, hostPattern(e.scope.host, literal)+path)
+		for _, host := range e.spellings {
+			patterns = append(patterns, literal(strings.ToLower(host))+path)
 		}
 	}
 	for _, m := range k.mirrors {

@@ -21,6 +21,8 @@ const (
 	noteMirrorLogin  = "containerd holds one login for each exact host, so the mirror %s will get another path's login. Use one login for that host."
 	notePlainText    = "The mirror %s gets its password over plain HTTP. Use https."
 	noteCAPort       = "The certificate authority for %s may be misspelt: the logins and mirrors name that host with another port, and ports must match."
+	noteSkipped      = "The entry for %s in a pull Secret is empty, and is skipped."
+	noteInsecure     = "Nodes do not verify %s, so anyone on the way can read its password. Give its CA in certificateAuthorities instead."
 	noteNeedsRestart = "The login for %s reaches only containerd, so a running node cannot use it until containerd restarts. Set registryAuth.live.restartContainerd to allow that."
 )
 
@@ -46,6 +48,14 @@ func (k *Keyring) notes(p *topology.Pool) []string {
 			add(notePlainText, e.address())
 		}
 	}
+	for _, name := range k.skipped {
+		add(noteSkipped, name)
+	}
+	for _, host := range k.insecure {
+		if _, ok := table[host]; ok && !isLoopback(host) {
+			add(noteInsecure, host)
+		}
+	}
 	for host := range k.cas {
 		if k.namedOnlyWithOtherPort(host) {
 			add(noteCAPort, host)
@@ -53,7 +63,7 @@ func (k *Keyring) notes(p *topology.Pool) []string {
 	}
 	if v := p.Variables.RegistryAuth; v.Delivery.ToRunningNodes() && (v.Live == nil || !v.Live.RestartContainerd) {
 		for host, e := range table {
-			if !k.servesKubelet(e) || k.isEndpoint(host) {
+			if !k.servesKubelet(e) || k.isEndpoint(host) && (p.Provider == topology.RKE2 || !k.takesHeader(host, table)) {
 				add(noteNeedsRestart, host)
 			}
 		}

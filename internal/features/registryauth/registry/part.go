@@ -35,7 +35,7 @@ func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
 				return nil, err
 			}
 			b := k.Bundle(p)
-			b.Notes = k.notes(p)
+			b.Notes = k.forPool(p).notes(p)
 			if err := checkLiveSize(p, b); err != nil {
 				return nil, err
 			}
@@ -50,14 +50,23 @@ func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
 // Bundle renders the settings for a pool's nodes.
 func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
 	b := &node.Bundle{Name: PartName, Previews: map[string]node.Preview{}}
+	k = k.forPool(p)
 	// RKE2 nodes get config.json too: it can hold paths and globs, and follows a rotation with no restart.
 	k.addKubelet(b, p)
 	if p.Provider == topology.RKE2 {
 		k.addRKE2(b, p.OS)
 	} else {
 		k.addContainerd(b)
+		k.addHosts(b, p.OS)
 	}
+	k.proxy.addTo(b, p)
 	return b
+}
+
+func (k *Keyring) forPool(p *topology.Pool) *Keyring {
+	own := *k
+	own.system = systemScopes(p)
+	return &own
 }
 
 // CheckSources reads every source that the variable names, whichever nodes it is for.

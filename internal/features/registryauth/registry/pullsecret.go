@@ -29,6 +29,12 @@ type entry struct {
 	login Login
 	// contested is set if the Secret spells this scope in several ways, with different logins.
 	contested bool
+	// spellings are the host's names in the Secret by which the kubelet would match other images than by scope.host.
+	spellings []string
+}
+
+func (e *entry) addSpellings(more []string) {
+	e.spellings = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.spellings, more))))
 }
 
 // dockerEntry is a login as Docker writes it.
@@ -66,24 +72,38 @@ func readPullSecret(secret *corev1.Secret) ([]entry, error) {
 
 // parseDockerConfig reads either of Docker's formats. No error of encoding/json gets out, because they quote input.
 func parseDockerConfig(data []byte) ([]entry, error) {
-	auths, err := decodeAuths(data)
+	auths, hasHelper, err := decodeAuths(data)
 	if err != nil {
 		return nil, err
 	}
 	byScope := make(map[scope]entry, len(auths))
+	var (
+		empty    error
+		anyLogin bool
+	)
 	for _, key := range slices.Sorted(maps.Keys(auths)) {
 		e, err := parseEntry(key, auths[key])
-		if err != nil {
+		other := byScope[e.scope]
+		switch {
+		case errors.Is(err, errEmptyEntry) && !hasHelper:
+			// Charts leave such entries for registries that are not set up. It stays as one without a login.
+			empty, other.scope = err, e.scope
+			byScope[e.scope] = other
+			continue
+		case err != nil:
 			return nil, err
-		}
-		if other, ok := byScope[e.scope]; ok {
-			contested := other.contested || other.login != e.login
+		case other.login != Login{}:
+			contested, spellings := other.contested || other.login != e.login, slices.Concat(other.spellings, e.spellings)
 			if !outranks(key, e.scope) {
 				e = other
 			}
 			e.contested = contested
+			e.addSpellings(spellings)
 		}
-		byScope[e.scope] = e
+		byScope[e.scope], anyLogin = e, true
+	}
+	if !anyLogin {
+		return nil, empty
 	}
 	return inKubeletOrder(byScope), nil
 }
@@ -101,21 +121,21 @@ func inKubeletOrder(byScope map[scope]entry) []entry {
 	})
 }
 
-func decodeAuths(data []byte) (map[string]json.RawMessage, error) {
+func decodeAuths(data []byte) (auths map[string]json.RawMessage, hasHelper bool, err error) {
 	if len(data) > maxPullSecretSize {
-		return nil, fmt.Errorf("it holds %d bytes, and the limit is %d. Remove the logins that nodes do not need", len(data), maxPullSecretSize)
+		return nil, false, fmt.Errorf("it holds %d bytes, and the limit is %d. Remove the logins that nodes do not need", len(data), maxPullSecretSize)
 	}
 	top, err := decodeObject(plainText(data))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	auths, hasHelper := top, false
+	auths = top
 	for _, name := range slices.Sorted(maps.Keys(top)) {
 		switch strings.ToLower(name) {
 		case "auths":
 			auths = nil
 			if json.Unmarshal(top[name], &auths) != nil {
-				return nil, errors.New(`"auths" is not an object of registries. ` + recreate)
+				return nil, false, errors.New(`"auths" is not an object of registries. ` + recreate)
 			}
 		case "credsstore", "credhelpers":
 			hasHelper = true
@@ -124,13 +144,13 @@ func decodeAuths(data []byte) (map[string]json.RawMessage, error) {
 	}
 	switch {
 	case len(auths) == 0 && hasHelper:
-		return nil, errors.New("it holds no login. It was written for a credential helper, which nodes do not have. " + recreate)
+		return nil, false, errors.New("it holds no login. It was written for a credential helper, which nodes do not have. " + recreate)
 	case len(auths) == 0:
-		return nil, errors.New("it holds no login. Add one, or take the Secret out of registryAuth.pullSecrets")
+		return nil, false, errors.New("it holds no login. Add one, or take the Secret out of registryAuth.pullSecrets")
 	case len(auths) > maxLogins:
-		return nil, fmt.Errorf("it holds %d logins, and the limit is %d. Remove those that nodes do not need", len(auths), maxLogins)
+		return nil, false, fmt.Errorf("it holds %d logins, and the limit is %d. Remove those that nodes do not need", len(auths), maxLogins)
 	}
-	return auths, nil
+	return auths, hasHelper, nil
 }
 
 func decodeObject(text []byte) (map[string]json.RawMessage, error) {
@@ -168,10 +188,17 @@ func parseEntry(key string, raw json.RawMessage) (entry, error) {
 	}
 	login, err := fields.login()
 	if err != nil {
-		return entry{}, fmt.Errorf("the entry for %q %w. %s", s, err, recreate)
+		return entry{scope: s}, fmt.Errorf("the entry for %q %w. %s", s, err, recreate)
 	}
-	return entry{scope: s, login: login}, nil
+	e := entry{scope: s, login: login}
+	// The kubelet itself takes index.docker.io for docker.io.
+	if host, _ := splitKey(key); host != s.host && !strings.EqualFold(host, "index."+hubName) {
+		e.spellings = []string{host}
+	}
+	return e, nil
 }
+
+var errEmptyEntry = errors.New("has no password. It was written for a credential helper")
 
 func (d *dockerEntry) login() (Login, error) {
 	login := Login{Username: d.Username, Password: d.Password}
@@ -192,7 +219,7 @@ func (d *dockerEntry) login() (Login, error) {
 	case login == Login{} && d.RegistryToken != "":
 		return Login{}, errors.New("has only a registrytoken, which neither the kubelet nor containerd can use")
 	case login == Login{}:
-		return Login{}, errors.New("has no password. It was written for a credential helper")
+		return Login{}, errEmptyEntry
 	case login.Password == "":
 		return Login{}, errors.New("has no password")
 	case login.Username == "":

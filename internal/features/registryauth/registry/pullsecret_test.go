@@ -64,6 +64,8 @@ var acceptedSecrets = []struct {
 	{name: "saved on Windows, with a BOM and CRLF", file: "\ufeff{\r\n\t\"auths\": {\"registry.example.com\": {\"auth\": \"YW5uOnB3\"}}\r\n}\r\n"},
 	{name: "redirected by Windows PowerShell, in UTF-16", file: inUTF16(annsFile + "\r\n")},
 	{name: "other letter case and stray spaces", file: `{"Auths":{" HTTPS://Registry.Example.com/v2 ":{"Auth":" YW5uOnB3 "}}}`},
+	{name: "a spelling of Docker Hub that images also use", file: withKey("registry.hub.docker.com"), image: "registry.hub.docker.com/team/a:1"},
+	{name: "one empty entry beside a good one", file: `{"auths":{"open.example.com":{"username":"","password":"","auth":""},` + annsFile[10:]},
 	{name: "a glob", file: withKey("*.example.com")},
 	{name: "an IPv6 address", file: withKey("[fd00::1]:5000"), image: "[fd00::1]:5000/a"},
 	{name: "a repository called v2", file: withKey("registry.example.com/v2/v2/a"), image: "registry.example.com/v2/a"},

@@ -24,7 +24,8 @@ type rke2Registries struct {
 }
 
 type rke2Mirror struct {
-	Endpoint []string `yaml:"endpoint"`
+	Endpoint []string          `yaml:"endpoint,omitempty"`
+	Rewrite  map[string]string `yaml:"rewrite,omitempty"`
 }
 
 type rke2Host struct {
@@ -39,7 +40,10 @@ type rke2Auth struct {
 }
 
 type rke2TLS struct {
-	CAFile string `yaml:"ca_file,omitempty"`
+	CAFile     string `yaml:"ca_file,omitempty"`
+	CertFile   string `yaml:"cert_file,omitempty"`
+	KeyFile    string `yaml:"key_file,omitempty"`
+	SkipVerify bool   `yaml:"insecure_skip_verify,omitempty"`
 }
 
 // rke2DropIn holds the settings that RKE2 takes as flags.
@@ -58,11 +62,14 @@ func (q quoted) MarshalYAML() (any, error) {
 
 func (k *Keyring) addRKE2(b *node.Bundle, os topology.OS) {
 	for _, host := range slices.Sorted(maps.Keys(k.cas)) {
-		b.Add(node.FileRecord, rke2CAPath(os, host), string(k.cas[host]))
+		b.Add(node.FileRecord, rke2TLSFile(os, host, ".crt"), string(k.cas[host]))
+	}
+	for _, host := range slices.Sorted(maps.Keys(k.clients)) {
+		b.Add(node.FileRecord, rke2TLSFile(os, host, ".pem"), string(k.clients[host]))
 	}
 	registries := preview(func(show reveal) []byte { return encodeYAML(k.rke2Registries(os, show)) })
 	b.Previews["registries.yaml"] = registries
-	if len(k.entries)+len(k.mirrors)+len(k.cas) > 0 {
+	if len(k.entries)+len(k.hostFolders()) > 0 {
 		b.Add(node.RKE2FileRecord, onNode(os, rke2RegistriesPath), string(registries.Content))
 	}
 	if dropIn := k.rke2DropIn(); dropIn != (rke2DropIn{}) {
@@ -70,8 +77,8 @@ func (k *Keyring) addRKE2(b *node.Bundle, os topology.OS) {
 	}
 }
 
-func rke2CAPath(os topology.OS, host string) string {
-	return onNode(os, rke2CAFolder+folderOf(host)+".crt")
+func rke2TLSFile(os topology.OS, host, ending string) string {
+	return onNode(os, rke2CAFolder+folderOf(host)+ending)
 }
 
 func (s *settings) rke2DropIn() rke2DropIn {
@@ -87,7 +94,7 @@ func (k *Keyring) rke2Registries(os topology.OS, show reveal) rke2Registries {
 		file.Mirrors[m.registry] = k.rke2Mirror(m.registry)
 	}
 	table := k.containerdTable()
-	for _, host := range slices.AppendSeq(slices.Collect(maps.Keys(table)), maps.Keys(k.cas)) {
+	for _, host := range slices.Concat(slices.Collect(maps.Keys(table)), slices.Collect(maps.Keys(k.cas)), slices.Collect(maps.Keys(k.clients)), k.insecure) {
 		// RKE2 falls back to every registry that has an entry under configs, whatever its flag says.
 		if k.mirrorFor(host).only && !k.isEndpoint(host) {
 			continue
@@ -95,12 +102,16 @@ func (k *Keyring) rke2Registries(os topology.OS, show reveal) rke2Registries {
 		login := table[host].login
 		config := rke2Host{Auth: rke2Auth{quoted(login.Username), quoted(show(login.Password)), quoted(show(login.IdentityToken))}}
 		if k.cas[host] != nil {
-			config.TLS.CAFile = rke2CAPath(os, host)
+			config.TLS.CAFile = rke2TLSFile(os, host, ".crt")
 		}
+		if k.clients[host] != nil {
+			config.TLS.CertFile, config.TLS.KeyFile = rke2TLSFile(os, host, ".pem"), rke2TLSFile(os, host, ".pem")
+		}
+		config.TLS.SkipVerify = slices.Contains(k.insecure, host)
 		// RKE2's own pulls and containerd's know Docker Hub under different names.
 		file.Configs[host], file.Configs[apiHost(host)] = config, config
 		// An entry under configs gives the host a folder of its own, which hides the mirrors for all registries.
-		if k.diverts(host) {
+		if k.diverts(host) || config.TLS.SkipVerify || k.isEmbedded(host) {
 			file.Mirrors[host] = k.rke2Mirror(host)
 		}
 	}
@@ -114,10 +125,20 @@ func (k *Keyring) rke2Mirror(registry string) rke2Mirror {
 		addresses = append(addresses, e.address())
 	}
 	// RKE2 turns fallback off for all mirrors at once, so one that keeps it must list its origin.
-	if k.rke2DropIn().NoFallback && !m.only && registry != v1alpha1.AnyRegistry && !slices.Contains(m.endpoints, origin(registry)) {
+	insecure := slices.Contains(k.insecure, registry) && !m.only
+	if (k.rke2DropIn().NoFallback || insecure) && !m.only && registry != v1alpha1.AnyRegistry && !slices.Contains(m.endpoints, origin(registry)) {
 		addresses = append(addresses, origin(registry).address())
 	}
-	return rke2Mirror{Endpoint: addresses}
+	if insecure {
+		addresses = append(addresses, "http://"+apiHost(registry))
+	}
+	return rke2Mirror{Endpoint: addresses, Rewrite: m.rewrite}
+}
+
+// isEmbedded reports whether a registry is left to RKE2's embedded one, by a mirror without endpoints.
+func (s *settings) isEmbedded(registry string) bool {
+	m := s.mirrorFor(registry)
+	return m.registry != "" && len(m.endpoints) == 0
 }
 
 func encodeYAML(value any) []byte {

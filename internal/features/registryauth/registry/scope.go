@@ -32,13 +32,19 @@ type scope struct {
 	path string
 }
 
-// parseScope reads a key as the kubelet does, but forgives letter case, stray spaces and a bare /v2.
-func parseScope(key string) (scope, bool) {
+// splitKey returns a key's host as it is spelled, and what follows the slash after it.
+func splitKey(key string) (host, rest string) {
 	key = strings.TrimSpace(key)
 	if scheme, rest, ok := strings.Cut(key, "://"); ok && (strings.EqualFold(scheme, "https") || strings.EqualFold(scheme, "http")) {
 		key = rest
 	}
-	host, rest, _ := strings.Cut(key, "/")
+	host, rest, _ = strings.Cut(key, "/")
+	return strings.TrimSpace(host), rest
+}
+
+// parseScope reads a key as the kubelet does, but forgives letter case, stray spaces and a bare /v2.
+func parseScope(key string) (scope, bool) {
+	host, rest := splitKey(key)
 	if version, below, _ := strings.Cut(rest, "/"); version == "v1" || version == "v2" {
 		rest = below
 	}

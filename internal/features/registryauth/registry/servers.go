@@ -5,8 +5,11 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
+	"github.com/distribution/reference"
 	"k8s.io/utils/ptr"
 )
 
@@ -20,7 +23,7 @@ func (k *Keyring) Servers() []Endpoint {
 		if at := slices.IndexFunc(k.allEndpoints(), func(e endpoint) bool { return e.host == host }); at >= 0 {
 			server = k.allEndpoints()[at]
 		}
-		e := Endpoint{URL: server.apiRoot(), Host: apiHost(host), Login: login, CA: k.cas[host]}
+		e := k.endpointOf(server, login)
 		if !slices.ContainsFunc(servers, func(other Endpoint) bool { return other.Host == e.Host && ptr.Equal(other.Login, login) }) {
 			servers = append(servers, e)
 		}
@@ -61,6 +64,21 @@ func (k *Keyring) Ways(image string, forPod bool) []Endpoint {
 	return ways
 }
 
+// Rewritten returns an image's name as the server is asked for it.
+func (e *Endpoint) Rewritten(image string) string {
+	named, err := reference.ParseDockerRef(image)
+	if err != nil {
+		return image
+	}
+	repository := reference.Path(named)
+	for _, pattern := range slices.Sorted(maps.Keys(e.Rewrite)) {
+		if re, err := regexp.Compile(pattern); err == nil && re.MatchString(repository) {
+			return reference.Domain(named) + "/" + re.ReplaceAllString(repository, e.Rewrite[pattern]) + strings.TrimPrefix(named.String(), named.Name())
+		}
+	}
+	return image
+}
+
 // Question returns a digest of a request to the server with its login, for an image or for the login alone.
 // It is not salted, so it belongs in a Secret.
 func (e *Endpoint) Question(image string) string {
@@ -70,7 +88,7 @@ func (e *Endpoint) Question(image string) string {
 	if image != "" {
 		where = e.URL
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{where, login.Username, login.Password, login.IdentityToken, image}))
+	sum := sha256.Sum256(append(fmt.Appendf(nil, "%q", []string{where, login.Username, login.Password, login.IdentityToken, e.Rewritten(image)}), e.Client...))
 	return hex.EncodeToString(sum[:8])
 }
 
@@ -78,9 +96,13 @@ func (e *Endpoint) Question(image string) string {
 // settings before, and that containerd reads only when it starts. Until then a pull says nothing about it.
 // Lost is true if one of them is now missing.
 func (k *Keyring) Unloaded(before *Keyring, image string) (questions []string, lost bool) {
+	// The registry check does not go through the proxy, so nothing but a restart answers this one.
+	if k.proxy != before.proxy {
+		questions = append(questions, "proxy")
+	}
 	s, _ := scopeOf(image)
 	if _, ok := firstCovering(k.kubeletEntries(), s); ok {
-		return nil, false
+		return questions, false
 	}
 	loaded := before.containerdTable()
 	for _, way := range k.Ways(image, true) {

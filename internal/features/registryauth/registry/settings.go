@@ -1,10 +1,13 @@
 package registry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +20,9 @@ import (
 type settings struct {
 	mirrors      []mirror
 	sandboxImage string
+	// insecure is sorted.
+	insecure []string
+	proxy    proxy
 }
 
 type mirror struct {
@@ -25,6 +31,8 @@ type mirror struct {
 	endpoints []endpoint
 	// only is set if the registry itself is not tried after the endpoints.
 	only bool
+	// rewrite is RKE2's.
+	rewrite map[string]string
 }
 
 type endpoint struct {
@@ -106,12 +114,43 @@ func parseSettings(v *v1alpha1.RegistryAuth) (settings, error) {
 	for i, ca := range v.CertificateAuthorities {
 		switch {
 		case !isHost(canonicalHost(ca.Registry)):
-			return settings{}, fmt.Errorf("registryAuth.certificateAuthorities[%d].registry is not a host. Write it as registry.example.com:5000, with no scheme, path or *", i)
+			return settings{}, fmt.Errorf("registryAuth.certificateAuthorities[%d].registry %s", i, notAHost)
 		case (ca.Secret == nil) == (ca.ConfigMap == nil):
 			return settings{}, fmt.Errorf("registryAuth.certificateAuthorities[%d] must have exactly one of secret and configMap", i)
 		}
 	}
-	return s, checkSandboxImage(s.sandboxImage)
+	if err := s.parseHosts(v); err != nil {
+		return settings{}, err
+	}
+	var err error
+	s.proxy, err = parseProxy(v.Proxy)
+	return s, cmp.Or(err, checkSandboxImage(s.sandboxImage))
+}
+
+const notAHost = "is not a host. Write it as registry.example.com:5000, with no scheme, path or *"
+
+func (s *settings) parseHosts(v *v1alpha1.RegistryAuth) error {
+	for i, given := range v.InsecureRegistries {
+		if !isHost(canonicalHost(given)) {
+			return fmt.Errorf("registryAuth.insecureRegistries[%d] %s", i, notAHost)
+		}
+		s.insecure = append(s.insecure, canonicalHost(given))
+	}
+	slices.Sort(s.insecure)
+	s.insecure = slices.Compact(s.insecure)
+
+	var hosts []string
+	for i, c := range v.ClientCertificates {
+		host := canonicalHost(c.Registry)
+		if !isHost(host) {
+			return fmt.Errorf("registryAuth.clientCertificates[%d].registry %s", i, notAHost)
+		}
+		if slices.Contains(hosts, host) {
+			return fmt.Errorf("registryAuth.clientCertificates[%d] is a second entry for %q. Keep one", i, host)
+		}
+		hosts = append(hosts, host)
+	}
+	return nil
 }
 
 func checkSandboxImage(image string) error {
@@ -137,8 +176,14 @@ func parseMirror(in v1alpha1.Mirror) (mirror, error) {
 	case !strings.ContainsAny(m.registry, ".:") && m.registry != "localhost":
 		return m, fmt.Errorf("registry is %q, which no image can name, because it has neither a dot nor a port. Docker Hub is docker.io", m.registry)
 	}
-	if len(in.Endpoints) == 0 {
-		return m, errors.New("endpoints is empty. Add one, or remove the mirror")
+	if len(in.Endpoints) == 0 && (m.only || len(in.Rewrite) > 0) {
+		return m, errors.New("endpoints is empty, so fallback and rewrite have nothing to act on. Add an endpoint, or remove them")
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(in.Rewrite)) {
+		if _, err := regexp.Compile(pattern); err != nil {
+			return m, fmt.Errorf("rewrite has %.100q, which is not a regular expression. Write it as \"^team/(.*)\"", pattern)
+		}
+		m.rewrite = in.Rewrite
 	}
 	for i, given := range in.Endpoints {
 		e, err := parseEndpoint(given)

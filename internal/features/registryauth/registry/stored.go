@@ -15,30 +15,35 @@ type storedKeyring struct {
 	Mirrors      []storedMirror    `json:"mirrors,omitempty"`
 	CAs          map[string][]byte `json:"cas,omitempty"`
 	SandboxImage string            `json:"sandboxImage,omitempty"`
+	Clients      map[string][]byte `json:"clients,omitempty"`
+	Insecure     []string          `json:"insecure,omitempty"`
+	Proxy        proxy             `json:"proxy,omitzero"`
 }
 
 type storedLogin struct {
-	Host          string `json:"host"`
-	Path          string `json:"path,omitempty"`
-	Username      string `json:"username,omitempty"`
-	Password      string `json:"password,omitempty"`
-	IdentityToken string `json:"identityToken,omitempty"`
+	Host          string   `json:"host"`
+	Path          string   `json:"path,omitempty"`
+	Username      string   `json:"username,omitempty"`
+	Password      string   `json:"password,omitempty"`
+	IdentityToken string   `json:"identityToken,omitempty"`
+	Spellings     []string `json:"spellings,omitempty"`
 }
 
 type storedMirror struct {
 	Registry string `json:"registry"`
 	// Endpoints are a scheme, a host and the root of the API.
-	Endpoints [][3]string `json:"endpoints"`
-	Only      bool        `json:"only,omitempty"`
+	Endpoints [][3]string       `json:"endpoints"`
+	Only      bool              `json:"only,omitempty"`
+	Rewrite   map[string]string `json:"rewrite,omitempty"`
 }
 
 func (k *Keyring) stored() storedKeyring {
-	s := storedKeyring{CAs: k.cas, SandboxImage: k.sandboxImage}
+	s := storedKeyring{CAs: k.cas, SandboxImage: k.sandboxImage, Clients: k.clients, Insecure: k.insecure, Proxy: k.proxy}
 	for _, e := range k.entries {
-		s.Logins = append(s.Logins, storedLogin{e.scope.host, e.scope.path, e.login.Username, e.login.Password, e.login.IdentityToken})
+		s.Logins = append(s.Logins, storedLogin{e.scope.host, e.scope.path, e.login.Username, e.login.Password, e.login.IdentityToken, e.spellings})
 	}
 	for _, m := range k.mirrors {
-		stored := storedMirror{Registry: m.registry, Only: m.only}
+		stored := storedMirror{Registry: m.registry, Only: m.only, Rewrite: m.rewrite}
 		for _, e := range m.endpoints {
 			stored.Endpoints = append(stored.Endpoints, [3]string{e.scheme, e.host, e.root})
 		}
@@ -62,16 +67,16 @@ func Decode(data []byte) (*Keyring, bool) {
 	if json.Unmarshal(data, &s) != nil {
 		return nil, false
 	}
-	k := &Keyring{settings: settings{sandboxImage: s.SandboxImage}, cas: s.CAs}
+	k := &Keyring{settings: settings{sandboxImage: s.SandboxImage, insecure: s.Insecure, proxy: s.Proxy}, cas: s.CAs, clients: s.Clients}
 	for _, l := range s.Logins {
-		k.entries = append(k.entries, entry{scope: scope{l.Host, l.Path}, login: Login{l.Username, l.Password, l.IdentityToken}})
+		k.entries = append(k.entries, entry{scope: scope{l.Host, l.Path}, login: Login{l.Username, l.Password, l.IdentityToken}, spellings: l.Spellings})
 	}
 	for _, stored := range s.Mirrors {
-		m := mirror{registry: stored.Registry, only: stored.Only}
+		m := mirror{registry: stored.Registry, only: stored.Only, rewrite: stored.Rewrite}
 		for _, e := range stored.Endpoints {
 			m.endpoints = append(m.endpoints, endpoint{e[0], e[1], e[2]})
 		}
-		if k.mirrors = append(k.mirrors, m); len(m.endpoints) == 0 {
+		if k.mirrors = append(k.mirrors, m); m.only && len(m.endpoints) == 0 {
 			return nil, false
 		}
 	}
@@ -82,16 +87,32 @@ func Decode(data []byte) (*Keyring, bool) {
 func (k *Keyring) Items() (logins, others []string) {
 	s := k.stored()
 	for _, l := range s.Logins {
-		logins = append(logins, fmt.Sprintf("%q", l))
+		// A login stays the same one however its host is spelled.
+		logins = append(logins, fmt.Sprintf("{%q %q %q %q %q}", l.Host, l.Path, l.Username, l.Password, l.IdentityToken))
+		for _, spelling := range l.Spellings {
+			others = append(others, "spelling "+spelling+l.Path)
+		}
 	}
 	for _, m := range s.Mirrors {
-		others = append(others, fmt.Sprint(m))
+		others = append(others, fmt.Sprintf("{%s %v %t}", m.Registry, m.Endpoints, m.Only))
+		if m.Rewrite != nil {
+			others = append(others, fmt.Sprintf("rewrite %s %q", m.Registry, m.Rewrite))
+		}
 	}
 	for _, host := range slices.Sorted(maps.Keys(s.CAs)) {
 		others = append(others, host+" "+string(s.CAs[host]))
 	}
 	if s.SandboxImage != "" {
 		others = append(others, s.SandboxImage)
+	}
+	for _, host := range slices.Sorted(maps.Keys(s.Clients)) {
+		others = append(others, host+" "+string(s.Clients[host]))
+	}
+	for _, host := range s.Insecure {
+		others = append(others, "insecure "+host)
+	}
+	if k.UsesProxy() {
+		others = append(others, fmt.Sprintf("%q", s.Proxy))
 	}
 	return logins, others
 }

@@ -88,7 +88,14 @@ func askRegistry(ctx context.Context, dialer netguard.Dialer, q question) (answe
 	if err != nil {
 		return answer{}, err
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: q.insecure} //nolint:gosec // The user has listed the host in insecureRegistries.
+	if q.client != "" {
+		pair, err := tls.X509KeyPair([]byte(q.client), []byte(q.client))
+		if err != nil {
+			return answer{}, err
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
 	if q.ca != "" {
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
 			config.RootCAs = x509.NewCertPool()

@@ -121,7 +121,7 @@ func (c *Checker) run(ctx context.Context, p *reconcile.Pass) (outcome reconcile
 }
 
 func planSources(ctx context.Context, p *reconcile.Pass) (checks []check, err error) {
-	v, err := cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms.Inspect)
+	v, err := cluster.Load(ctx, p.Client, p.Cluster, p.Deriver.Platforms)
 	if err != nil {
 		return nil, err
 	}

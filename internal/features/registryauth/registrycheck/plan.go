@@ -21,8 +21,10 @@ type question struct {
 	// url is the root of the registry API.
 	url   string
 	login registry.Login
-	ca    string
-	image string
+	// ca and client are PEM.
+	ca, client string
+	insecure   bool
+	image      string
 }
 
 // check is one login, or one image on each of the ways that a node would take.
@@ -37,7 +39,10 @@ type check struct {
 }
 
 func questionTo(way registry.Endpoint, image string) question {
-	return question{url: way.URL, login: ptr.Deref(way.Login, registry.Login{}), ca: string(way.CA), image: image}
+	return question{
+		url: way.URL, login: ptr.Deref(way.Login, registry.Login{}), image: way.Rewritten(image),
+		ca: string(way.CA), client: string(way.Client), insecure: way.Insecure,
+	}
 }
 
 // nodePlatform leaves empty what is not known before a node has joined.

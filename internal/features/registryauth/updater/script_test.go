@@ -1,4 +1,4 @@
-//go:build unix
+//go:build linux
 
 package updater
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -36,15 +37,17 @@ for bundle; do :; done
 echo >>"$LATCHKEY_ROOT/runs"
 case $(cat "$bundle") in
 *refuse*) printf 'latchkey: error: "C:\\x" \303\251\n'; exit 1 ;;
+*contested*) [ ! -e "$LATCHKEY_ROOT/rival" ] || echo 'latchkey: wrote /hosts.toml' ;;
 *restart*) [ "$2" = --restart-containerd ] || pending=', restart pending' ;;
 esac
-cp -f "$bundle" "$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
+text=$(cat "$bundle"; echo .) && printf %s "${text%.}" >"$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
 echo "latchkey: done$pending"`,
 	topology.Windows: `param([switch]$Live, [switch]$RestartContainerd, $Bundle)
 if (!$Live) { exit 9 }
 [IO.File]::AppendAllText("$env:LATCHKEY_ROOT/runs", "x")
 $text = [IO.File]::ReadAllText($Bundle)
 if ($text -match 'refuse') { 'latchkey: error: "C:\x" ' + [char]0xe9; exit 1 }
+if ($text -match 'contested' -and [IO.File]::Exists("$env:LATCHKEY_ROOT/rival")) { 'latchkey: wrote /hosts.toml' }
 $null = [IO.Directory]::CreateDirectory("$env:LATCHKEY_ROOT/ProgramData/latchkey")
 [IO.File]::WriteAllText("$env:LATCHKEY_ROOT/ProgramData/latchkey/registry.bundle", $text)
 if ($text -match 'restart' -and !$RestartContainerd) { 'latchkey: done, restart pending' } else { 'latchkey: done' }`,
@@ -69,8 +72,10 @@ type pod struct {
 	system             topology.OS
 	root, volume, held string
 	env                []string
-	reports            chan Report
-	stop               func()
+	// prelude is PowerShell that runs before the script.
+	prelude string
+	reports chan Report
+	stop    func()
 }
 
 // serveAs starts a loopback server whose certificate has that host, and returns its CAs.
@@ -132,7 +137,7 @@ func (p *pod) start() *pod {
 	ctx, cancel := context.WithCancel(p.t.Context())
 	cmd := exec.CommandContext(ctx, "sh", p.volume+"/updater.sh")
 	if p.system == topology.Windows {
-		cmd = exec.CommandContext(ctx, programs.Path(p.t, "pwsh"), "-NoProfile", "-Command", windowsOnly+p.volume+"/updater.ps1")
+		cmd = exec.CommandContext(ctx, programs.Path(p.t, "pwsh"), "-NoProfile", "-Command", p.prelude+windowsOnly+p.volume+"/updater.ps1")
 	}
 	cmd.Env = slices.Concat(os.Environ(), []string{
 		"LATCHKEY_ROOT=" + p.root, "USERPROFILE=" + p.root, "HOME=" + p.root, "KUBERNETES_SERVICE_HOST=",
@@ -242,6 +247,56 @@ func TestAFailedRestartIsNotRepeatedByTheNextContainer(t *testing.T) {
 			}
 		}
 	})
+}
+
+// hurry takes the pauses out of the script's loop.
+func (p *pod) hurry() *pod {
+	p.t.Helper()
+	p.prelude = "function Start-Sleep { [Threading.Thread]::Sleep(1) }\n"
+	if err := os.Symlink(programs.Path(p.t, "true"), p.root+"/sleep"); err != nil {
+		p.t.Fatal(err)
+	}
+	p.env = append(p.env, "PATH="+p.root+":"+os.Getenv("PATH"))
+	return p
+}
+
+func TestDriftIsRepairedAndARivalIsReported(t *testing.T) {
+	t.Parallel()
+	forEachSystem(t, func(t *testing.T, system topology.OS) {
+		p, assignment := newPod(t, system, "127.0.0.1", "127.0.0.1").hurry(), Assignment{"r1", Final, true, "1"}
+		p.write(BundleKey("r1"), "contested")
+		p.write("assignment", assignment.String())
+		p.start().want(assignment, Done)
+		if err := os.WriteFile(p.root+"/rival", nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := p.want(assignment, Failed); !strings.HasPrefix(got.Message, "another program keeps changing /hosts.toml") {
+			t.Errorf("got %+v", got)
+		}
+		runs, _ := os.ReadFile(p.root + "/runs")
+
+		t.Log("It looks again much later, when the rival has gone.")
+		if err := os.Remove(p.root + "/rival"); err != nil {
+			t.Fatal(err)
+		}
+		p.want(assignment, Done)
+		if len(runs) < 4 {
+			t.Errorf("the installer ran %d times before the report, want three repairs after the first run", len(runs))
+		}
+	})
+}
+
+func TestANodeThatCannotKeepItsOldBundleReportsThat(t *testing.T) {
+	t.Parallel()
+	p, assignment := newPod(t, topology.Linux, "127.0.0.1", "127.0.0.1"), Assignment{"r1", Trial, false, "1"}
+	if err := errors.Join(os.MkdirAll(p.root+"/etc/latchkey", 0o700), os.Symlink("/dev/full", p.root+"/etc/latchkey/registry.previous.new")); err != nil {
+		t.Fatal(err)
+	}
+	p.write(BundleKey("r1"), "one")
+	p.write("assignment", assignment.String())
+	if got := p.start().want(assignment, Failed); !strings.Contains(got.Message, "disk may be full") {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestAReportReachesAServiceAddressInIPv6(t *testing.T) {

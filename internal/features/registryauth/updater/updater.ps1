@@ -81,14 +81,33 @@ function Install-Assignment($Assignment) {
         $output = Invoke-Installer $script $bundle $mayRestart
     }
     [IO.File]::Delete("$state/next.bundle")
-    $output = "$output".Trim()
-    try { [Console]::Out.WriteLine($output) } catch {}
+    $outcome = Read-Output $output
+    if ($outcome[0] -ne 'failed' -and $mayRestart) { [IO.File]::Delete($tried) }
+    if ($outcome[0] -ne 'failed' -and $mode -ne 'trial') { [IO.File]::Delete($previous) }
+    $outcome
+}
 
-    $last = ($output -split '\r?\n')[-1]
+function Read-Output($Output) {
+    $Output = "$Output".Trim()
+    if ($Output -ne 'latchkey: done') { try { [Console]::Out.WriteLine($Output) } catch {} }
+    $last = ($Output -split '\r?\n')[-1]
     if ($last -notmatch '^latchkey: done(, restart pending)?$') { return 'failed', ($last -replace '^latchkey: error: ') }
-    if ($mayRestart) { [IO.File]::Delete($tried) }
-    if ($mode -ne 'trial') { [IO.File]::Delete($previous) }
     if ($last.EndsWith('pending')) { 'pending', '' } else { 'done', '' }
+}
+
+# Installs the node's own bundle again, which undoes what others have changed. It restarts nothing, since
+# only the controller knows whose turn that is. After three repairs the other program is left to win for two hours.
+function Repair-Node {
+    if (++$drift.Quiet -ge 40) { $drift.Repairs = 0 }
+    $script, $bundle = (Read-Volume 'install.ps1'), (Read-Text $held)
+    if ($drift.Repairs -ge 3 -or !$script -or !$bundle) { return }
+    $output = Invoke-Installer $script $bundle $false
+    [IO.File]::Delete("$state/next.bundle")
+    $outcome = Read-Output $output
+    if ($outcome[0] -eq 'failed' -or $output -notmatch '(?m)^latchkey: wrote ([^\r\n]*)') { return $outcome }
+    $drift.Quiet = 0
+    if (++$drift.Repairs -lt 3) { return $outcome }
+    'failed', "another program keeps changing $($Matches[1]), so the updater has stopped repairing it. Stop that program from writing there"
 }
 
 # curl is used because 5.1's web cmdlets cannot be given a CA. The token goes through its stdin.
@@ -121,20 +140,28 @@ if ([IO.Directory]::Exists($onDisk)) {
 }
 
 $installed = $report = $sent = $result = ''
-$idle = 0
+$idle, $sound, $drift = 0, $false, @{}
 while ($true) {
-    $assignment = Read-Volume 'assignment'
-    # Someone may have restarted containerd, or mended the node.
-    if ($idle -ge 150 -and $result -ne 'done' -and $installed -notlike '*.restart.*') { $installed = '' }
-    if ($assignment -and $assignment -ne $installed) {
-        try { $result, $message = Install-Assignment $assignment }
-        catch { $result, $message = 'failed', $_.Exception.GetBaseException().Message }
-        if ($result) {
-            $installed, $idle = $assignment, 0
-            $changed = if ([IO.File]::Exists("$state/registry.changed")) { 'changed' } else { 'same' }
-            $message = $message -replace '[^ -~]', '?' -replace '"', "'" -replace '\\', '/' -replace '^(.{300}).*', '$1'
-            $report = "$assignment $result $changed $message"
+    $assignment, $outcome = (Read-Volume 'assignment'), $null
+    try {
+        if ($idle -ge 90) {
+            $idle = 0
+            if ($sound -and $installed -notlike '*.trial.*') { $outcome = Repair-Node }
+            # Someone may have restarted containerd, or mended the node.
+            elseif ($result -ne 'done' -and $installed -notlike '*.restart.*') { $installed = '' }
         }
+        if ($assignment -and $assignment -ne $installed) {
+            $installed, $sound, $idle, $drift = $assignment, $false, 0, @{ Repairs = 0; Quiet = 0 }
+            $outcome = Install-Assignment $assignment
+            if ($outcome) { $sound = $outcome[0] -ne 'failed' } else { $installed = '' }
+        }
+    }
+    catch { $outcome = 'failed', $_.Exception.GetBaseException().Message }
+    if ($outcome) {
+        $result, $message = $outcome
+        $changed = if ([IO.File]::Exists("$state/registry.changed")) { 'changed' } else { 'same' }
+        $message = $message -replace '[^ -~]', '?' -replace '"', "'" -replace '\\', '/' -replace '^(.{300}).*', '$1'
+        $report = "$installed $result $changed $message"
     }
     if ($report -cne $sent) {
         if (Send-Report $report) { $sent = $report } else { Start-Sleep -Seconds 8 }

@@ -24,31 +24,53 @@ END
 	fi
 
 	if [ "$(cksum <"$bundle")" != "$(current | cksum)" ]; then
-		: >"$dir/registry.changed"
+		true >"$dir/registry.changed"
 		if [ "$mode" = trial ] && [ ! -f "$dir/registry.previous" ]; then
-			current >"$dir/registry.previous.new" && mv "$dir/registry.previous.new" "$dir/registry.previous" || return 1
+			{ current >"$dir/registry.previous.new" && mv "$dir/registry.previous.new" "$dir/registry.previous"; } || { cannot_write; return; }
 		fi
 	fi
 	[ "$(cat "$dir/restart.tried" 2>/dev/null)" = "$revision.$mode.$attempt" ] || rm -f "$dir/restart.tried"
 	if [ "$restart" = restart ]; then
 		# A failed restart is not repeated, also not by the next container.
 		if [ ! -f "$dir/restart.tried" ]; then
-			printf %s "$revision.$mode.$attempt" >"$dir/restart.tried"
+			{ printf %s "$revision.$mode.$attempt" >"$dir/restart.tried" && echo >"$dir/restart.output"; } || { cannot_write; return; }
 			sh "$volume/install.sh" --live --restart-containerd "$bundle" >"$dir/restart.output" 2>&1 && rm -f "$dir/restart.tried"
 		fi
 		output=$(cat "$dir/restart.output")
 	else
 		output=$(sh "$volume/install.sh" --live "$bundle" 2>&1)
 	fi
-	printf '%s\n' "$output"
+	read_output
+	[ "$result" = failed ] || [ "$mode" = trial ] || rm -f "$dir/registry.previous"
+}
 
-	last=$(printf '%s\n' "$output" | tail -n 1)
+cannot_write() {
+	rm -f "$dir/registry.previous.new" "$dir/restart.tried"
+	result=failed message="$dir cannot be written. Its disk may be full"
+}
+
+read_output() {
+	[ "$output" = 'latchkey: done' ] || printf '%s\n' "$output"
+	last=$(printf '%s\n' "$output" | tail -n 1) message=
 	case $last in
-	'latchkey: done') ;;
+	'latchkey: done') result='done' ;;
 	'latchkey: done, restart pending') result=pending ;;
 	*) result=failed message=${last#latchkey: error: } ;;
 	esac
-	[ "$result" = failed ] || [ "$mode" = trial ] || rm -f "$dir/registry.previous"
+}
+
+# Installs the node's own bundle again, which undoes what others have changed. It restarts nothing, since
+# only the controller knows whose turn that is. After three repairs the other program is left to win for two hours.
+repair() {
+	quiet=$((quiet + 1))
+	[ "$quiet" -lt 40 ] || repairs=0
+	[ "$repairs" -lt 3 ] && [ -f "$dir/registry.bundle" ] || return 0
+	output=$(sh "$volume/install.sh" --live "$dir/registry.bundle" 2>&1)
+	read_output
+	file=$(printf '%s\n' "$output" | sed -n 's/^latchkey: wrote //p' | head -n 1)
+	[ "$result" != failed ] && [ -n "$file" ] || return 0
+	repairs=$((repairs + 1)) quiet=0
+	[ "$repairs" -lt 3 ] || result=failed message="another program keeps changing $file, so the updater has stopped repairing it. Stop that program from writing there"
 }
 
 # A node that Latchkey has not touched holds the empty bundle.
@@ -69,15 +91,22 @@ send() {
 	return 1
 }
 
-installed='' report='' sent='' result='' restart='' idle=0
+installed='' report='' sent='' result='' mode='' restart='' sound='' idle=0 repairs=0 quiet=0
 while :; do
 	assignment=$(cat "$volume/assignment" 2>/dev/null)
-	# Someone may have restarted containerd, or mended the node.
-	if [ "$idle" -ge 150 ] && [ "$result" != 'done' ] && [ "$restart" != restart ]; then installed=; fi
-	if [ -n "$assignment" ] && [ "$assignment" != "$installed" ] && install_assignment "$assignment"; then
-		installed=$assignment idle=0 changed=same
+	if [ "$idle" -ge 90 ]; then
+		idle=0
+		# Otherwise someone may have restarted containerd, or mended the node.
+		if [ -n "$sound" ] && [ "$mode" != trial ]; then repair; elif [ "$result" != 'done' ] && [ "$restart" != restart ]; then installed=; fi
+	fi
+	if [ -n "$assignment" ] && [ "$assignment" != "$installed" ]; then
+		installed='' sound='' idle=0 repairs=0
+		install_assignment "$assignment" && installed=$assignment && [ "$result" != failed ] && sound=yes
+	fi
+	if [ -n "$installed" ] && [ "$idle" = 0 ]; then
+		changed=same
 		[ ! -f "$dir/registry.changed" ] || changed=changed
-		report="$assignment $result $changed $(printf %s "$message" | LC_ALL=C tr -c ' -~' '?' | tr '"\134' "'/" | cut -c 1-300)"
+		report="$installed $result $changed $(printf %s "$message" | LC_ALL=C tr -c ' -~' '?' | tr '"\134' "'/" | cut -c 1-300)"
 	fi
 	if [ "$report" != "$sent" ]; then
 		if send "$report"; then sent=$report; else sleep 8; fi

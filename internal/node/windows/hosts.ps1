@@ -1,0 +1,75 @@
+# Plans the bundle's hosts.toml files among the node's own. It does what hosts.sh and hosts.awk do on Linux.
+
+# Returns the node's own statements for a host, from where containerd would take them without ours.
+function Get-OwnHostsFile($Bundle, $Name) {
+    foreach ($folder in $Bundle.Folders) {
+        $folder = if ([IO.Directory]::Exists("$folder/$Name")) { "$folder/$Name" } else { "$folder/$($Name -replace '_(\d+)_$', '$1')" }
+        if (![IO.Directory]::Exists($folder)) { continue }
+        $text = ConvertFrom-Data (Get-Original $Bundle "$folder/hosts.toml")
+        if (!$text) {
+            # containerd reads these files only where there is no hosts.toml.
+            $files = @([IO.Directory]::GetFiles($folder) -replace '.*[\\/]')
+            if ($files -like '*.crt') { $text = "ca = [$($files -like '*.crt' -replace '.+', '''$0''' -join ',')]`n" }
+            $pairs = foreach ($file in $files -like '*.cert') { "['$file','$($files -eq ($file -replace 'cert$', 'key'))']" }
+            if ($pairs) { $text += "client = [$($pairs -join ',')]`n" }
+        }
+        if (!$text) { continue }
+        if (!(Get-View @($text))) { throw "the node's own hosts.toml in $folder is not valid TOML. Correct it or remove it" }
+        foreach ($s in Split-Toml $text) {
+            # The file may come from another folder than ours goes to.
+            if ($s.Key -cmatch '^(ca|client)$') {
+                $s.Value = $s.Value -replace "(?<=^|[\[,]\s*)([""'])(?![""']|([a-z]:)?[\\/])", "`$1$($folder.Replace('$', '$$'))/"
+                $s.Text = "$($s.Key) = $($s.Value)`n"
+            }
+            if ($s.Path) { $s }
+        }
+        return
+    }
+}
+
+function Get-HostTable($Statement) { [regex]::Match($Statement.Table, '^host\|[^|]+\|').Value }
+
+# Spegel, which has a node's address, does not run on Windows.
+function Test-Local($Table) { $Table -match '^host\|(https?://)?(localhost|127\.[\d.]+|\[::1\])(:\d+)?[/|]' }
+
+# A cache on this node stays in front. The node's TLS settings fill what ours leave open. Its other
+# mirrors come last, and only if the registry itself may be asked.
+function Add-HostsFile($Bundle, $Name, $Text) {
+    $path = "$($Bundle.Folders[0])/$Name/hosts.toml"
+    $ours = @(Split-Toml $Text | Where-Object { !$Bundle.DropHeaders -or $_.Key -ne 'header' })
+    $has = @($ours | ForEach-Object { $_.Path })
+    # The first release's files have this line, and no mark in their tables.
+    $now = @(Split-Toml ((ConvertFrom-Data (Read-File $path)) -replace '(?s)^# Written by Latchkey.*'))
+    $taken = $has + @($now | Where-Object { $_.Key -eq 'latchkey' } | ForEach-Object { $_.Table })
+    $front = @($now | Where-Object { $_.Path -and (Test-Local $_.Table) -and $taken -cnotcontains (Get-HostTable $_) })
+    $fallback, $back = ($has -cnotcontains 'server|'), ''
+    foreach ($s in Get-OwnHostsFile $Bundle $Name) {
+        $url = Get-HostTable $s
+        if (($front | Where-Object { $_.Table -ceq $url }) -or $s.Path -eq 'host|' -or (!$url -and !$fallback)) { continue }
+        $same = $ours | Where-Object { $_.Path -ceq $s.Path }
+        if ($s.Table -and $has -cnotcontains $s.Table) { if ($fallback -and $has -cnotcontains "${url}header|") { $back += $s.Text } }
+        elseif ($same -and $s.Key -eq 'ca') { $same.Text = "ca = [$($same.Value), $($s.Value -replace '^\[|\]$')]`n" }
+        elseif (!$same -and !($url -and $s.Key -eq 'override_path')) { @($ours | Where-Object { $_.Path -ceq $s.Table })[0].Text += $s.Text }
+    }
+    foreach ($s in $ours) { if ($s.Path -eq 'host|') { $s.Text += Join-Toml $front } }
+    $Bundle.Files[$path] = ConvertTo-Data ((Join-Toml $ours) + $back)
+}
+
+function Add-HostFiles($Bundle) {
+    $records = @(Get-Records $Bundle 'containerd-hosts')
+    foreach ($r in $records) {
+        if ($r.Fields[0] -match '(.*)/hosts\.toml$') { Add-HostsFile $Bundle $Matches[1] $r.Fields[1] }
+        else { $Bundle.Files["$($Bundle.Folders[0])/$($r.Fields[0])"] = $r.Data[1] }
+    }
+    # A host's own folder hides the mirrors for all registries, so it gets them too.
+    foreach ($r in $records | Where-Object { $_.Fields[0] -eq '_default/hosts.toml' }) {
+        foreach ($folder in $Bundle.Folders | Where-Object { [IO.Directory]::Exists($_) }) {
+            foreach ($name in [IO.Directory]::GetDirectories($folder) -replace '.*[\\/]' -notlike '_*') {
+                if ($Bundle.Files.Contains("$($Bundle.Folders[0])/$name/hosts.toml")) { continue }
+                # One that has only an earlier file of ours is about to go.
+                $isOurs = $Bundle.Originals.Contains("$folder/$name/hosts.toml") -and $null -eq $Bundle.Originals["$folder/$name/hosts.toml"]
+                if (!$isOurs -or [IO.Directory]::GetFileSystemEntries("$folder/$name").Count -gt 1) { Add-HostsFile $Bundle $name $r.Fields[1] }
+            }
+        }
+    }
+}
