@@ -39,7 +39,7 @@ const (
 	RKE2FileRecord = "rke2-file"
 )
 
-// ProxyFile, in an installer's folder, has a line NAME=VALUE for each of the proxy's variables.
+// ProxyFile is in an installer's folder, and has a line NAME=VALUE for each of the proxy's variables.
 const ProxyFile = "proxy.env"
 
 // The config versions that records are rendered for. An installer takes the first that containerd loads as meant.

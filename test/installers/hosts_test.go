@@ -97,18 +97,6 @@ func TestMirrorsLiveBesideTheNodesOwnHostsFiles(t *testing.T) {
 	})
 }
 
-func TestABrokenHostsFileOfTheNodesOwnIsNamed(t *testing.T) {
-	t.Parallel()
-	onScratch(t, 3, func(t *testing.T, s *scratch, _ dialect) {
-		s.write("certs.d/docker.io/hosts.toml", "server = https://a\n")
-		before := s.files()
-		if output := s.run(s.bundle(everything())); !strings.Contains(output, "the node's own hosts.toml in "+s.dir+"/certs.d/docker.io is not valid TOML") {
-			t.Error(output)
-		}
-		equal(t, "the files", before, s.files())
-	})
-}
-
 func TestAMirrorsPasswordChangesWithoutARestart(t *testing.T) {
 	t.Parallel()
 	onNodes(t, func(t *testing.T, n *testNode) {

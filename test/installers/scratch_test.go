@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -97,7 +98,7 @@ func (s *scratch) files() map[string]string {
 	s.t.Helper()
 	files := map[string]string{}
 	must(s.t, filepath.WalkDir(s.root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || strings.Contains(" lock install.log registry.bundle containerd.loaded ", " "+entry.Name()+" ") {
+		if err != nil || !entry.Type().IsRegular() || slices.Contains([]string{"lock", "install.log", "registry.bundle", "containerd.loaded"}, entry.Name()) {
 			return err
 		}
 		content, err := os.ReadFile(path)

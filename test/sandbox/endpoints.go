@@ -24,8 +24,8 @@ type endpoint struct {
 	URL          string `toml:"server"`
 	OverridePath bool   `toml:"override_path"`
 	SkipVerify   bool   `toml:"skip_verify"`
-	// CA is a file or a list of them.
-	CA any `toml:"ca"`
+	// CA is a file, by its full path or within the folder.
+	CA string `toml:"ca"`
 
 	// folder holds the hosts.toml.
 	folder string
@@ -89,12 +89,8 @@ func (n *Node) httpClient(e endpoint, host string) *http.Client {
 	if !n.workload.distrustful.Load() {
 		config.RootCAs.AppendCertsFromPEM(s.Registry.CA().PEM())
 	}
-	files, _ := e.CA.([]any)
-	for _, file := range append(files, e.CA) {
-		if name, ok := file.(string); ok {
-			config.RootCAs.AppendCertsFromPEM([]byte(n.hostsFile(path.Join(e.folder, name))))
-		}
-	}
+	config.RootCAs.AppendCertsFromPEM(n.File(e.CA))
+	config.RootCAs.AppendCertsFromPEM([]byte(n.hostsFile(path.Join(e.folder, e.CA))))
 	if s.resolve(host) != nil {
 		config.ServerName = "localhost"
 	}

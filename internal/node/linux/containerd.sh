@@ -50,12 +50,12 @@ adopt_config() {
 # Lists the config and what it imports, in the order in which containerd reads them. Sets $numbers.
 read_configs() {
 	printf '%s\n' "$config" >"$work/files"
-	numbers='' n=1
+	numbers='' n=1 marked=
 	while file=$(sed -n "${n}p" "$work/files") && [ -n "$file" ]; do
 		numbers="$numbers $n"
 		{ [ ! -e "$file" ] || cat "$file"; } >"$work/now.$n"
-		toml undo "$file" >"$work/base.$n"
-		toml list "$work/base.$n" >"$work/list.$n"
+		! grep -qs ' # latchkey:added' "$file" || marked=yes
+		toml list "$file" >"$work/list.$n"
 		strings_of imports "$work/list.$n" | while read -r pattern; do
 			case $pattern in
 			/*) pattern=$(rooted "$pattern") ;;
@@ -67,6 +67,10 @@ read_configs() {
 			done
 		done
 		n=$((n + 1))
+	done
+	for n in $numbers; do
+		MARKED=$marked toml undo "$work/now.$n" >"$work/base.$n"
+		toml list "$work/base.$n" >"$work/list.$n"
 	done
 }
 

@@ -60,9 +60,12 @@ function plain(setting) {
 }
 
 # A tool that rewrites a config drops the marks, and may copy our settings to another file. They are
-# known by what the last run listed in the file APPLIED. One key gives away a whole login.
-function take_out_copies(   s, applied, i, j, n) {
-	while ((getline s < ENVIRON["APPLIED"]) > 0) if (s ~ /^plugins.*=/) applied[plain(s)] = 1
+# known by what the last run listed in the file APPLIED. A secret gives away a whole login. Any other value may
+# as well be the site's, so it counts only beside such a secret, or if no file is MARKED any more.
+function take_out_copies(   s, applied, i, j, n, is_copy) {
+	while ((getline s < ENVIRON["APPLIED"]) > 0) if (s ~ /^plugins.*=/ && s !~ /[|]username[|]=/) applied[plain(s)] = 1
+	for (i = 1; i <= count; i++) if (path[i] ~ /[|]auth[|]/ && plain(path[i] "=" value[i]) in applied) is_copy = 1
+	if (!is_copy && ENVIRON["MARKED"] != "") return
 	for (i = 1; i <= count; i++) {
 		if (!(plain(path[i] "=" value[i]) in applied)) continue
 		s = path[i]

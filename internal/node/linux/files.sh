@@ -169,11 +169,14 @@ remove_unwanted() {
 		if [ ! -e "$marker" ] || grep -qxF "$marker" "$work/wanted"; then continue; fi
 		read -r kind path <"$marker"
 		if is_named_by_rke2 "$path"; then continue; fi
-		if exists "$marker.original"; then
-			put "$marker.original" "$path" '' "$(readers_of "$kind")"
-		else
-			drop "$path" "$(readers_of "$kind")"
-		fi
+		is_backed_up_by_spegel "$path" || backup=
+		for path in "$path" ${backup:+"$backup"}; do
+			if exists "$marker.original"; then
+				put "$marker.original" "$path" '' "$(readers_of "$kind")"
+			else
+				drop "$path" "$(readers_of "$kind")"
+			fi
+		done
 		drop "$marker"
 		drop "$marker.original"
 	done

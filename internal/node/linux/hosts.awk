@@ -4,7 +4,7 @@
 # A cache on this node, such as Spegel, stays in front. The node's TLS settings fill what ours leave open.
 # Its other mirrors come last, and only if the registry itself may be asked.
 
-function merge_hosts(   i, file, from, url, has, text, extra, cas, front, back, open_table, fallback) {
+function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, front, back, open_table, fallback) {
 	for (i = 1; i <= count; i++) {
 		if (path[i] ~ /latchkey_file[|]$/) {
 			file = value[i]
@@ -19,20 +19,25 @@ function merge_hosts(   i, file, from, url, has, text, extra, cas, front, back, 
 		from[i] = file
 		url[i] = match(table_of[i], /^host[|][^|]+[|]/) ? substr(table_of[i], 1, RLENGTH) : ""
 		has[file, path[i]] = 1
+		if (file == 2 && !is_header[i] && url[i] == "" && path[i] ~ /^host[|]/) exit 1
+		# A server is the last mirror, unless it is an insecure registry's own address.
+		if (file == 3 && path[i] == "server|") fallback = value[i] ~ /^.http:/ ? "insecure" : "no"
 		text[i] = is_header[i] ? "\n" trim(raw[first[i]]) "\n" : statement(i, file == 2)
 	}
 
-	fallback = !((3, "server|") in has)
+	fallback = fallback == "" || (fallback == "insecure" && (3, "skip_verify|") in has)
 	for (i = 1; i <= count; i++) {
 		if (from[i] == 1 && is_local(url[i]) && !((1, url[i] "latchkey|") in has) && !((3, url[i]) in has)) {
 			front = front text[i]
 			has[0, url[i]] = 1
 		}
-		if (from[i] != 2 || (0, url[i]) in has || path[i] == "host|" || (url[i] == "" && !fallback)) continue
-		if (table_of[i] == "" || (3, table_of[i]) in has) {
+		if (from[i] != 2 || (0, url[i]) in has || (2, url[i] "latchkey|") in has || path[i] == "host|" || (url[i] == "" && !fallback)) continue
+		if ((3, url[i] "header|") in has && index(path[i], url[i] "header|") == 1) {
+			if (!is_header[i]) headers[url[i] "header|"] = headers[url[i] "header|"] other_headers(substr(path[i], length(url[i]) + 8), value[i])
+		} else if (table_of[i] == "" || (3, table_of[i]) in has) {
 			if (path[i] == table_of[i] "ca|" && (3, path[i]) in has) cas[path[i]] = paths(value[i], 1)
 			else if (!((3, path[i]) in has) && (url[i] == "" || path[i] !~ /override_path[|]$/)) extra[table_of[i]] = extra[table_of[i]] text[i]
-		} else if (fallback && !((3, url[i] "header|") in has)) {
+		} else if (fallback || (3, url[i]) in has) {
 			back = back text[i]
 		}
 	}
@@ -41,9 +46,17 @@ function merge_hosts(   i, file, from, url, has, text, extra, cas, front, back, 
 	for (i = 1; i <= count; i++) {
 		if (from[i] != 3) continue
 		if (path[i] in cas) text[i] = "ca = [" value[i] cas[path[i]] "]\n"
+		if (path[i] in headers) text[i] = "header = " substr(value[i], 1, length(value[i]) - 1) headers[path[i]] "}\n"
 		printf "%s%s", text[i], (path[i] == "host|" ? front : is_header[i] ? extra[path[i]] : "")
 	}
 	printf "%s", back
+}
+
+# Returns one header, or without a name a table of them, as more entries for our table. Our login replaces the node's.
+function other_headers(name, s) {
+	s = name == "" ? "," substr(s, 2, length(s) - 2) : ", \"" substr(name, 1, length(name) - 1) "\" = " s
+	if (match(tolower(s), ", *.?authorization.? *= *(" STRING "|[[][^]]*[]])")) s = substr(s, 1, RSTART - 1) substr(s, RSTART + RLENGTH)
+	return s ~ /=/ ? s : ""
 }
 
 function is_local(table,   address) {

@@ -109,7 +109,7 @@ function Add-Configs($Bundles) {
     foreach ($path in $now.Keys) {
         $Run.Texts[$path] = $now[$path]
         foreach ($bundle in $Bundles) {
-            if ($bundle.Name -eq 'registry') { $Run.Texts[$path] = Remove-Copies $Run.Texts[$path] @(Get-Lines $applied); $Run.Plan[$applied] = $null }
+            if ($bundle.Name -eq 'registry') { $Run.Texts[$path] = Remove-Copies $Run.Texts[$path] @(Get-Lines $applied) (@($now.Values) -cmatch ' # latchkey:added'); $Run.Plan[$applied] = $null }
             $Run.Texts[$path] = Undo-Edits $Run.Texts[$path] (Get-Mark $bundle)
         }
     }

@@ -46,12 +46,13 @@ function Undo-Edits($Text, $Mark) {
 function Get-Plain($Setting) { $Setting -replace '^plugins\|[^|]*\|' -replace '^pinned_images\|sandbox', 'sandbox_image' -replace '["''\\]' }
 
 # A tool that rewrites a config drops the marks, and may copy our settings to another file. They are known
-# by what the last run applied. One key gives away a whole login.
-function Remove-Copies($Text, $Applied) {
+# by what the last run applied. A secret gives away a whole login. Any other value may as well be the site's, so
+# it counts only beside such a secret, or if no file is marked any more.
+function Remove-Copies($Text, $Applied, $Marked) {
     if (!$Applied -or $Text -cmatch '(?m)^#latchkey:off | # latchkey:added\s*$') { return $Text }
-    $statements, $known = @(Split-Toml $Text), @($Applied -like 'plugins*' | ForEach-Object { Get-Plain $_ })
+    $statements, $known = @(Split-Toml $Text), @($Applied -like 'plugins*' -notlike '*|username|=*' | ForEach-Object { Get-Plain $_ })
     $copies = @(foreach ($s in $statements) { if ($s.Key -and $known -ccontains (Get-Plain "$($s.Path)=$($s.Value)")) { [regex]::Escape(($s.Path -replace '(?<=\|auth\|)[^|]*\|$')) } })
-    if (!$copies) { return $Text }
+    if (!$copies -or ($Marked -and !($copies -like '*|auth\|'))) { return $Text }
     Join-Toml ($statements | Where-Object { $_.Path -cnotmatch "^($($copies -join '|'))" })
 }
 

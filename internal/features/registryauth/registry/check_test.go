@@ -46,6 +46,8 @@ func TestAnUnusableSettingIsRefusedByItsPath(t *testing.T) {
 		"proxy: {http: 'p.test:3128'}":                               "proxy.http is not a proxy's URL",
 		"proxy: {http: 'http://p.test/path'}":                        "proxy.http is not a proxy's URL",
 		"proxy: {http: 'http://p.test', noProxy: ['a.test,b.test']}": "noProxy[0] is not one host",
+		"proxy: {http: 'http://p.test', noProxy: ['10.*']}":          "noProxy[0] is not one host",
+		"proxy: {http: 'http://p.test', noProxy: [10.9.0.0/99]}":     "noProxy[0] is not one host",
 		"sandboxImage: https://r.test/pause:3":                       "sandboxImage is not an image",
 		"sandboxImage: r.test/pause":                                 "no tag or digest",
 	} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
@@ -30,6 +31,15 @@ type proxy struct {
 // noProxyEntry has only what needs no quotes in a file of variables.
 var noProxyEntry = regexp.MustCompile(`^[-a-z0-9_.:/*\[\]]+$`)
 
+// isNoProxyEntry refuses what would match nothing, such as 10.* or a network with too long a prefix.
+func isNoProxyEntry(entry string) bool {
+	if strings.Contains(entry, "/") {
+		_, err := netip.ParsePrefix(entry)
+		return err == nil
+	}
+	return entry == "*" || noProxyEntry.MatchString(entry) && !strings.Contains(strings.TrimPrefix(entry, "*."), "*")
+}
+
 func parseProxy(in *v1alpha1.Proxy) (p proxy, err error) {
 	if in == nil {
 		return p, nil
@@ -45,7 +55,7 @@ func parseProxy(in *v1alpha1.Proxy) (p proxy, err error) {
 	}
 	var entries []string
 	for i, entry := range in.NoProxy {
-		if entry = strings.ToLower(strings.TrimSpace(entry)); !noProxyEntry.MatchString(entry) || strings.Contains(entry, "://") {
+		if entry = strings.ToLower(strings.TrimSpace(entry)); !isNoProxyEntry(entry) {
 			return p, fmt.Errorf("registryAuth.proxy.noProxy[%d] is not one host, domain or network. Write it as .corp.example.com or 10.0.0.0/8, one to an entry", i)
 		}
 		entries = append(entries, entry)
