@@ -67,12 +67,20 @@ func (k *Keyring) containerdTable() map[string]entry {
 	return table
 }
 
-func (k *Keyring) addContainerd(b *node.Bundle) {
+// aligned puts a login's keys at the same place in base64's groups of three, whichever plugin its header names.
+// gzip then sees the second version's copy as a repeat, which saves user data.
+func aligned(table string) string {
+	header, keys, _ := strings.Cut(table, "\n")
+	return header + strings.Repeat(" ", 2-len(header)%3) + "\n" + keys
+}
+
+// addContainerd passes each login's table through pad.
+func (k *Keyring) addContainerd(b *node.Bundle, pad func(table string) string) {
 	table := k.containerdTable()
 	for _, layout := range configLayouts {
 		for _, host := range slices.Sorted(maps.Keys(table)) {
 			for _, name := range table[host].dialledAs(host) {
-				b.Add(node.ContainerdLoginRecord, layout.version, name, layout.loginTable(name, table[host].login, asIs))
+				b.Add(node.ContainerdLoginRecord, layout.version, name, pad(layout.loginTable(name, table[host].login, asIs)))
 			}
 		}
 		if k.sandboxImage != "" {

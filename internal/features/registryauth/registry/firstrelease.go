@@ -25,7 +25,7 @@ func (k *Keyring) FirstReleaseBundle(p *topology.Pool) []byte {
 		then.addRKE2(b, p.OS)
 		return b.Encode()
 	}
-	then.addContainerd(b)
+	then.addContainerd(b, asIs)
 	for _, host := range slices.Sorted(maps.Keys(k.cas)) {
 		b.Add(node.ContainerdHostsRecord, firstReleaseCA(host), string(k.cas[host]))
 	}

@@ -56,7 +56,7 @@ func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
 	if p.Provider == topology.RKE2 {
 		k.addRKE2(b, p.OS)
 	} else {
-		k.addContainerd(b)
+		k.addContainerd(b, aligned)
 		k.addHosts(b, p.OS)
 	}
 	k.proxy.addTo(b, p)
