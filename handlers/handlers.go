@@ -21,7 +21,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/platform"
 )
 
-// Options configures the handlers. The topology hooks need only Platforms.
+// Options configures the handlers. Without a Reader, the topology hooks take each default in a request to be the class's.
 type Options struct {
 	Platforms platform.List
 	// Reader reads the management cluster, as a rule from a cache. Lifecycle hooks must not ask it for a field index.

@@ -9,14 +9,24 @@ import (
 	runtimehooksv1 "sigs.k8s.io/cluster-api/api/runtime/hooks/v1alpha1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/defaults"
 	"github.com/capi-latchkey/latchkey/internal/schema"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // DiscoverVariables gives a ClusterClass the schemas of Latchkey's variables.
-func (h *Handlers) DiscoverVariables(_ context.Context, _ *runtimehooksv1.DiscoverVariablesRequest, resp *runtimehooksv1.DiscoverVariablesResponse) {
+//
+// A bad default does not fail it, which would stop even the Clusters that opt out.
+func (h *Handlers) DiscoverVariables(_ context.Context, req *runtimehooksv1.DiscoverVariablesRequest, resp *runtimehooksv1.DiscoverVariablesResponse) {
 	var err error
 	resp.Variables, err = schema.Definitions()
+	d, _ := defaults.Of(req.Settings)
+	for i := range resp.Variables {
+		// A Cluster may lack a field that the default has, so the rules across fields wait for the merged value.
+		if _, ok := d[resp.Variables[i].Name]; ok {
+			resp.Variables[i].Schema.OpenAPIV3Schema.XValidations = nil
+		}
+	}
 	answer(resp, err)
 }
 
@@ -26,16 +36,20 @@ func (h *Handlers) GeneratePatches(ctx context.Context, req *runtimehooksv1.Gene
 }
 
 func (h *Handlers) generatePatches(version int) handlerFunc[*runtimehooksv1.GeneratePatchesRequest, *runtimehooksv1.GeneratePatchesResponse] {
-	return func(_ context.Context, req *runtimehooksv1.GeneratePatchesRequest, resp *runtimehooksv1.GeneratePatchesResponse) {
+	return func(ctx context.Context, req *runtimehooksv1.GeneratePatchesRequest, resp *runtimehooksv1.GeneratePatchesResponse) {
 		var err error
-		resp.Items, err = h.patches(req, version)
+		resp.Items, err = h.patches(ctx, req, version)
 		answer(resp, err)
 	}
 }
 
-func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest, version int) ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
-	if !topology.AsksForLatchkey(req) {
-		return nil, nil
+func (h *Handlers) patches(ctx context.Context, req *runtimehooksv1.GeneratePatchesRequest, version int) ([]runtimehooksv1.GeneratePatchesResponseItem, error) {
+	if err := h.confirmDefaults(ctx, req); err != nil {
+		return nil, err
+	}
+	req, err := withDefaults(ctx, req)
+	if err != nil || !topology.AsksForLatchkey(req) {
+		return nil, err
 	}
 	r, err := topology.ReadRequest(req, h.options.Platforms.Inspect)
 	if err != nil {
@@ -54,11 +68,11 @@ func (h *Handlers) patches(req *runtimehooksv1.GeneratePatchesRequest, version i
 
 // ValidateTopology refuses final templates from which a later patch removed Latchkey's additions, or
 // with which Windows nodes cannot work.
-func (h *Handlers) ValidateTopology(_ context.Context, req *runtimehooksv1.ValidateTopologyRequest, resp *runtimehooksv1.ValidateTopologyResponse) {
-	answer(resp, h.validate(req))
+func (h *Handlers) ValidateTopology(ctx context.Context, req *runtimehooksv1.ValidateTopologyRequest, resp *runtimehooksv1.ValidateTopologyResponse) {
+	answer(resp, h.validate(ctx, req))
 }
 
-func (h *Handlers) validate(req *runtimehooksv1.ValidateTopologyRequest) error {
+func (h *Handlers) validate(ctx context.Context, req *runtimehooksv1.ValidateTopologyRequest) error {
 	if slices.Contains(req.Items, nil) {
 		return errors.New("the request has an empty item")
 	}
@@ -72,15 +86,21 @@ func (h *Handlers) validate(req *runtimehooksv1.ValidateTopologyRequest) error {
 			first = err
 		}
 	}
-	if first != nil || !slices.ContainsFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return h.deriver.Validates(v.Name) }) {
+	d, _ := defaults.Of(req.Settings)
+	isValidated := slices.ContainsFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return h.deriver.Validates(v.Name) })
+	if first != nil || !isValidated && !slices.ContainsFunc(d.Names(), h.deriver.Validates) {
 		return first
 	}
 
-	final := &runtimehooksv1.GeneratePatchesRequest{Variables: req.Variables}
+	final := &runtimehooksv1.GeneratePatchesRequest{CommonRequest: req.CommonRequest, Variables: req.Variables}
 	for _, item := range req.Items {
 		final.Items = append(final.Items, runtimehooksv1.GeneratePatchesRequestItem{
 			HolderReference: item.HolderReference, Object: item.Object, Variables: item.Variables,
 		})
+	}
+	final, err := withDefaults(ctx, final)
+	if err != nil {
+		return err
 	}
 	r, err := topology.ReadRequest(final, h.options.Platforms.Inspect)
 	if err != nil {

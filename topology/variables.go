@@ -3,7 +3,9 @@ package topology
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -34,6 +36,9 @@ func IsVariable(name string) bool {
 	_, ok := variablesByName[name]
 	return ok
 }
+
+// VariableNames lists Latchkey's variables.
+func VariableNames() []string { return slices.Sorted(maps.Keys(variablesByName)) }
 
 // SetVariable takes one of the Cluster's variables. It ignores those that are not Latchkey's.
 func (c *Cluster) SetVariable(name string, value []byte) error {

@@ -2,6 +2,10 @@ package v1alpha1
 
 // CloudConfig derives an OpenStack cloud.conf from the cluster's clouds.yaml. {} is enough.
 type CloudConfig struct {
+	// enabled set to false switches the variable off, as a Cluster does to opt out of its class's default. Default: true.
+	// +optional
+	Enabled *bool `json:"enabled,omitempty"`
+
 	// source names another Secret to take the login from, so that the workload cluster can have a weaker
 	// credential than the one that builds it. Default: the OpenStackCluster's identityRef.
 	// +optional
@@ -61,12 +65,19 @@ type CloudConfig struct {
 
 // CloudConfigSource names a Secret with the key clouds.yaml, and perhaps cacert.
 type CloudConfigSource struct {
-	// name is the name of a Secret in the Cluster's namespace.
+	// name is the name of a Secret.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name"`
+
+	// namespace is that of the Secret, whose owner must allow the Cluster's. Default: the Cluster's own.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
 
 	// cloudName is the entry of clouds.yaml to use. Default: the cloudName of the OpenStackCluster's identityRef.
 	// +optional

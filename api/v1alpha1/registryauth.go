@@ -15,7 +15,7 @@ type RegistryAuth struct {
 	// +optional
 	Delivery Delivery `json:"delivery,omitempty"`
 
-	// pullSecrets lists Secrets in the Cluster's namespace. They are merged in order: a later entry wins.
+	// pullSecrets lists Secrets with registry logins. They are merged in order: a later entry wins.
 	// +optional
 	// +kubebuilder:validation:MaxItems=32
 	PullSecrets []PullSecret `json:"pullSecrets,omitempty"`
@@ -63,12 +63,19 @@ type RegistryAuth struct {
 
 // PullSecret names a Secret that holds registry logins.
 type PullSecret struct {
-	// name is the name of a Secret in the Cluster's namespace.
+	// name is the name of a Secret.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name"`
+
+	// namespace is that of the Secret, whose owner must allow the Cluster's. Default: the Cluster's own.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
 
 	// nodes narrows the nodes that get the logins in this Secret. Default: All.
 	// +optional
@@ -140,12 +147,19 @@ type CertificateAuthority struct {
 
 // CertificateSource names one key of a Secret or a ConfigMap.
 type CertificateSource struct {
-	// name is the name of the object, in the Cluster's namespace.
+	// name is the name of the object.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name"`
+
+	// namespace is that of the object, whose owner must allow the Cluster's. Default: the Cluster's own.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
 
 	// key is the key that holds the certificates. Default: ca.crt.
 	// +optional
@@ -171,12 +185,19 @@ type ClientCertificate struct {
 
 // SecretReference names a Secret.
 type SecretReference struct {
-	// name is the name of a Secret in the Cluster's namespace.
+	// name is the name of a Secret.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name"`
+
+	// namespace is that of the Secret, whose owner must allow the Cluster's. Default: the Cluster's own.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // Proxy is the HTTP proxy of a node's services.

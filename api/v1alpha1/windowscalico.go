@@ -1,7 +1,11 @@
 package v1alpha1
 
-// WindowsCalico checks that Calico can serve Windows nodes. It has no fields: {} switches it on.
-type WindowsCalico struct{}
+// WindowsCalico checks that Calico can serve Windows nodes. {} switches it on.
+type WindowsCalico struct {
+	// enabled set to false switches the variable off, as a Cluster does to opt out of its class's default. Default: true.
+	// +optional
+	Enabled *bool `json:"enabled,omitempty"`
+}
 
 // The reasons of WindowsNetworkingReadyCondition. Of several faults, the condition has the first one's reason.
 const (

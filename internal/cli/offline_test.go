@@ -46,6 +46,7 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 	upgraded := strings.Replace(cluster, "v1.34.1", "v1.35.0", 1)
 	insecure := strings.Replace(cluster, "        pullSecrets:", "        insecureRegistries: ['lab.example.com:5000']\n        pullSecrets:", 1)
 	rewriting := strings.Replace(insecure, "insecureRegistries: ['lab.example.com:5000']", "mirrors: [{registry: a.io, rewrite: {a: b}, endpoints: [{url: 'https://m.io'}]}]", 1)
+	const misplacedDefault = "{apiVersion: runtime.cluster.x-k8s.io/v1beta2, kind: ExtensionConfig, metadata: {name: latchkey}, spec: {settings: {defaults.pullCheck: '{}'}}}"
 	const plainCluster = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: plain}}"
 	for _, tc := range []struct {
 		command, stdin string
@@ -58,6 +59,10 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 		{"render -f azure rke2/cluster.yaml --cluster default/contoso --file acr.json", "", 0, "userAssignedIdentityID"},
 		{"render -f rke2 --file registries.yaml --pool linux", "", 0, `password: .\*{8}`},
 		{"render -f rke2 --file registries.yaml --pool linux --show-secrets", "", 0, "made-up-password"},
+		{"render -f fleet --variables", "", 0, "(?s)cluster: team-a/shop.*namespace: platform.*cluster: team-c/billing"},
+		{"render -f fleet --cluster team-b/search --file config.json --pool linux", "", 0, "registry.example.com"},
+		{"render -f fleet -", misplacedDefault, 1, "ExtensionConfig latchkey has a default for pullCheck"},
+		{"render -f fleet --variables --file config.json", "", 2, "not both"},
 		{"render -f azure rke2 --file config.json", "", 1, "Give --cluster one of: default/contoso, default/fabrikam"},
 		{"render -f azure rke2/cluster.yaml", "", 1, "rke2/cluster.yaml:6: Cluster default/fabrikam: its ClusterClass default/rke2 is not in the input"},
 		{"render -f azure --cluster other", "", 1, "no Cluster with a topology is named other"},

@@ -17,6 +17,7 @@ type renderOptions struct {
 	inputFlags
 	file, pool  string
 	showSecrets bool
+	variables   bool
 }
 
 func newRenderCommand() *cobra.Command {
@@ -33,6 +34,9 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 
   # A template that still has its placeholders
   clusterctl generate yaml --from template.yaml | latchkey render -f -
+
+  # What each Cluster makes of its class's defaults
+  latchkey render -f examples/fleet --variables
 
   # One file of one pool, with its passwords masked
   latchkey render -f examples/azure --file config.toml --pool windows
@@ -53,6 +57,7 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 	flags := cmd.Flags()
 	flags.StringVar(&o.file, "file", "", "print this generated file: "+strings.Join(render.FileNames(manager.Platforms()), ", ")+" or REGISTRY/hosts.toml")
 	flags.StringVar(&o.pool, "pool", "", "with --file, the pool's name in the topology, or control-plane; needed where pools differ")
+	flags.BoolVar(&o.variables, "variables", false, "print Latchkey's variables with the class's defaults merged in")
 	flags.BoolVar(&o.showSecrets, "show-secrets", false, "print secret values rather than masking them")
 	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(render.FileNames(manager.Platforms()), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -63,6 +68,8 @@ func (o *renderOptions) check() error {
 	case o.file != "" && !slices.Contains(render.FileNames(manager.Platforms()), o.file) && !strings.HasSuffix(o.file, "/hosts.toml"):
 		return usageErrorf("--file %s is not a file that Latchkey generates. Choose one of %s or REGISTRY/hosts.toml. Input is given with -f",
 			o.file, strings.Join(render.FileNames(manager.Platforms()), ", "))
+	case o.variables && o.file != "":
+		return usageErrorf("give --variables or --file, but not both")
 	case o.file == "" && o.pool != "":
 		return usageErrorf("--pool needs --file")
 	case o.file == render.AgentScript && o.pool != "":
@@ -102,6 +109,9 @@ func (o *renderOptions) run(cmd *cobra.Command) error {
 }
 
 func (o *renderOptions) content(cmd *cobra.Command, result *render.Result) ([]byte, error) {
+	if o.variables {
+		return result.Variables(cmd.Context())
+	}
 	if o.file == "" {
 		return result.YAML()
 	}

@@ -223,7 +223,13 @@ func (o *statusOptions) readFleet(ctx context.Context, reporter *status.Reporter
 	if err := reporter.Management.List(ctx, list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, clustersUnread(err)
 	}
-	clusters := slices.DeleteFunc(list.Items, func(c clusterv1.Cluster) bool { return !cluster.Names(&c, cluster.AnyVariable) })
+	clusters := slices.DeleteFunc(list.Items, func(c clusterv1.Cluster) bool {
+		if cluster.HasUsed(&c) {
+			return false
+		}
+		declared, _ := cluster.Declared(ctx, reporter.Management, &c, cluster.AnyVariable)
+		return declared == nil
+	})
 
 	reports := make([]*status.Report, len(clusters))
 	var group errgroup.Group

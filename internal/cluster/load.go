@@ -29,7 +29,7 @@ type Clouds interface {
 // Load returns the view of a Cluster with its providers' objects. A fault in one pool's templates is that
 // pool's Problem, and no error. A pool whose objects have not been created has no OS, no Provider and no templates.
 //
-// A Cluster that does not use Latchkey gets a view with nothing in it, at the cost of no read.
+// A Cluster that does not use Latchkey gets a view with nothing in it. Only its class is read.
 func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, clouds Clouds) (*View, error) {
 	c, class, err := declared(ctx, reader, object, AnyVariable)
 	if c == nil || err != nil {

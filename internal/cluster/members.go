@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -138,12 +139,12 @@ func (v *View) PullSecretsOf(p *Pool) string {
 	if auth := p.Variables.RegistryAuth; auth != nil && p.In(auth.Nodes) {
 		for _, secret := range auth.PullSecrets {
 			if p.In(secret.Nodes) {
-				names = append(names, secret.Name)
+				names = append(names, cmp.Or(secret.Namespace, v.Cluster.Namespace)+"/"+secret.Name)
 			}
 		}
 	}
 	if len(names) != 1 {
 		return "a Secret in registryAuth.pullSecrets"
 	}
-	return "Secret " + v.Cluster.Namespace + "/" + names[0]
+	return "Secret " + names[0]
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/defaults"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
 
@@ -45,6 +46,16 @@ func VersionOf(patch *clusterv1.ClusterClassPatch) int {
 		return 0
 	}
 	return PatchVersion(patch.Name, patch.External.GeneratePatchesExtension, patch.External.DiscoverVariablesExtension)
+}
+
+// DefaultsOf returns the defaults in the settings of the class's patch.
+func DefaultsOf(class *clusterv1.ClusterClass) (defaults.Defaults, error) {
+	for i := range class.Spec.Patches {
+		if patch := &class.Spec.Patches[i]; VersionOf(patch) > 0 {
+			return defaults.Of(patch.External.Settings)
+		}
+	}
+	return defaults.Of(nil)
 }
 
 // optedIn returns the Cluster's class and the version of Latchkey's patch in it, which is 0 if it has

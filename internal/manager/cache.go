@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/store"
+	"github.com/capi-latchkey/latchkey/internal/source"
 )
 
 // clusterIndex finds objects by the label that names their Cluster.
@@ -48,7 +48,7 @@ func warmCache(ctx context.Context, mgr ctrl.Manager) error {
 			return err
 		}
 	}
-	for _, kind := range []client.Object{&clusterv1.ClusterClass{}, store.MetadataOf("Secret")} {
+	for _, kind := range []client.Object{&clusterv1.ClusterClass{}, source.MetadataOf("Secret")} {
 		if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
 			return err
 		}

@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/source"
+	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/capi-latchkey/latchkey/internal/problem"
-	"github.com/capi-latchkey/latchkey/internal/store"
+	"github.com/capi-latchkey/latchkey/internal/source"
 )
 
 const (
@@ -103,7 +103,7 @@ func (cs *Connections) Release(user *Controller, key client.ObjectKey) {
 }
 
 func (cs *Connections) followKubeconfig(ctx context.Context, p *Pass) error {
-	key, cached := client.ObjectKey{Namespace: p.Key.Namespace, Name: p.Key.Name + "-kubeconfig"}, store.MetadataOf("Secret")
+	key, cached := client.ObjectKey{Namespace: p.Key.Namespace, Name: p.Key.Name + "-kubeconfig"}, source.MetadataOf("Secret")
 	err := p.Client.Get(ctx, key, cached)
 	cs.mu.Lock()
 	c := cs.byCluster[p.Key]
@@ -237,7 +237,7 @@ func (s *session) watch(ctx context.Context, c *Controller, key client.ObjectKey
 		return err
 	}
 	toCluster := func(context.Context, client.Object) []ctrl.Request { return []ctrl.Request{{NamespacedName: key}} }
-	events := &source.Informer{Informer: informer, Handler: handler.EnqueueRequestsFromMapFunc(toCluster), Predicates: w.Predicates}
+	events := &ctrlsource.Informer{Informer: informer, Handler: handler.EnqueueRequestsFromMapFunc(toCluster), Predicates: w.Predicates}
 	if w.Wait != nil {
 		events.Handler = Gathering(toCluster, w.Wait)
 	}

@@ -13,10 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
-	"github.com/capi-latchkey/latchkey/internal/store"
+	"github.com/capi-latchkey/latchkey/internal/source"
 )
 
-// tracker requeues a Cluster when a Secret or a ConfigMap that its last reconcile asked for changes,
+// tracker requeues a Cluster when a Secret, a ConfigMap or a Namespace that its last reconcile asked for changes,
 // appears or goes. Sources need no label for that. Each controller has its own; the zero value is ready.
 type tracker struct {
 	mu       sync.Mutex
@@ -29,10 +29,10 @@ type sourceKey struct {
 	client.ObjectKey
 }
 
-// watch adds the watches on Secrets and ConfigMaps. They see metadata only.
+// watch adds the watches on those kinds. They see metadata only.
 func (t *tracker) watch(b *builder.Builder) {
-	for _, kind := range []string{"Secret", "ConfigMap"} {
-		b.Watches(store.MetadataOf(kind), handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
+	for _, kind := range []string{"Secret", "ConfigMap", "Namespace"} {
+		b.Watches(source.MetadataOf(kind), handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
 			return t.requests(sourceKey{kind, client.ObjectKeyFromObject(o)})
 		}), builder.WithPredicates(predicate.ResourceVersionChangedPredicate{}))
 	}
@@ -47,34 +47,34 @@ func (t *tracker) client(c client.Client, cluster client.ObjectKey) client.Clien
 func (t *tracker) forget(cluster client.ObjectKey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, source := range t.sources[cluster] {
-		if t.clusters[source].Delete(cluster).Len() == 0 {
-			delete(t.clusters, source)
+	for _, key := range t.sources[cluster] {
+		if t.clusters[key].Delete(cluster).Len() == 0 {
+			delete(t.clusters, key)
 		}
 	}
 	delete(t.sources, cluster)
 }
 
-func (t *tracker) track(cluster client.ObjectKey, source sourceKey) {
+func (t *tracker) track(cluster client.ObjectKey, key sourceKey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.clusters == nil {
 		t.clusters, t.sources = map[sourceKey]sets.Set[client.ObjectKey]{}, map[client.ObjectKey][]sourceKey{}
 	}
-	if t.clusters[source] == nil {
-		t.clusters[source] = sets.New[client.ObjectKey]()
+	if t.clusters[key] == nil {
+		t.clusters[key] = sets.New[client.ObjectKey]()
 	}
-	if !t.clusters[source].Has(cluster) {
-		t.clusters[source].Insert(cluster)
-		t.sources[cluster] = append(t.sources[cluster], source)
+	if !t.clusters[key].Has(cluster) {
+		t.clusters[key].Insert(cluster)
+		t.sources[cluster] = append(t.sources[cluster], key)
 	}
 }
 
-func (t *tracker) requests(source sourceKey) []ctrl.Request {
+func (t *tracker) requests(key sourceKey) []ctrl.Request {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var requests []ctrl.Request
-	for cluster := range t.clusters[source] {
+	for cluster := range t.clusters[key] {
 		requests = append(requests, ctrl.Request{NamespacedName: cluster})
 	}
 	return requests

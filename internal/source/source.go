@@ -1,9 +1,10 @@
 // Package source reads the Secrets and ConfigMaps that one Cluster's variables name.
 //
-// Use a Set rather than a client wherever a tenant chooses the name: it cannot leave the Cluster's namespace.
+// Use a Set rather than a client wherever a tenant chooses the name: it leaves the Cluster's namespace only with the owner's consent.
 package source
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -21,8 +22,8 @@ import (
 type Set struct {
 	reader     client.Reader
 	namespace  string
-	secrets    map[string]*corev1.Secret
-	configMaps map[string]*corev1.ConfigMap
+	secrets    map[client.ObjectKey]*corev1.Secret
+	configMaps map[client.ObjectKey]*corev1.ConfigMap
 }
 
 // NewSet returns a Set for a Cluster in that namespace.
@@ -30,41 +31,45 @@ func NewSet(reader client.Reader, namespace string) *Set {
 	return &Set{
 		reader:     reader,
 		namespace:  namespace,
-		secrets:    map[string]*corev1.Secret{},
-		configMaps: map[string]*corev1.ConfigMap{},
+		secrets:    map[client.ObjectKey]*corev1.Secret{},
+		configMaps: map[client.ObjectKey]*corev1.ConfigMap{},
 	}
 }
 
-// Secret returns a Secret. One that does not exist is a Problem that names the field that asked for it.
-func (s *Set) Secret(ctx context.Context, name, field string) (*corev1.Secret, error) {
-	if s.secrets[name] == nil {
+// Secret returns a Secret. No namespace means the Cluster's. One that cannot be had is a Problem that names the field that asked for it.
+func (s *Set) Secret(ctx context.Context, namespace, name, field string) (*corev1.Secret, error) {
+	key := client.ObjectKey{Namespace: cmp.Or(namespace, s.namespace), Name: name}
+	if s.secrets[key] == nil {
 		secret := &corev1.Secret{}
-		if err := s.get(ctx, "Secret", name, field, secret); err != nil {
+		if err := s.get(ctx, "Secret", key, field, secret); err != nil {
 			return nil, err
 		}
-		s.secrets[name] = secret
+		s.secrets[key] = secret
 	}
-	return s.secrets[name], nil
+	return s.secrets[key], nil
 }
 
-// ConfigMap returns a ConfigMap. One that does not exist is a Problem that names the field that asked for it.
-func (s *Set) ConfigMap(ctx context.Context, name, field string) (*corev1.ConfigMap, error) {
-	if s.configMaps[name] == nil {
+// ConfigMap is Secret for a ConfigMap.
+func (s *Set) ConfigMap(ctx context.Context, namespace, name, field string) (*corev1.ConfigMap, error) {
+	key := client.ObjectKey{Namespace: cmp.Or(namespace, s.namespace), Name: name}
+	if s.configMaps[key] == nil {
 		configMap := &corev1.ConfigMap{}
-		if err := s.get(ctx, "ConfigMap", name, field, configMap); err != nil {
+		if err := s.get(ctx, "ConfigMap", key, field, configMap); err != nil {
 			return nil, err
 		}
-		s.configMaps[name] = configMap
+		s.configMaps[key] = configMap
 	}
-	return s.configMaps[name], nil
+	return s.configMaps[key], nil
 }
 
-func (s *Set) get(ctx context.Context, kind, name, field string, into client.Object) error {
-	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+func (s *Set) get(ctx context.Context, kind string, key client.ObjectKey, field string, into client.Object) error {
+	if len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
 		return problem.New(v1alpha1.SourceInvalidReason,
-			"%s is %q, which is not the name of a %s. Name one in the namespace %s.", field, name, kind, s.namespace)
+			"%s is %q, which is not the name of a %s. Name one in the namespace %s.", field, key.Name, kind, key.Namespace)
 	}
-	key := client.ObjectKey{Namespace: s.namespace, Name: name}
+	if key.Namespace != s.namespace {
+		return s.getShared(ctx, kind, key, field, into)
+	}
 	err := s.reader.Get(ctx, key, into)
 	if apierrors.IsNotFound(err) {
 		return problem.New(v1alpha1.SourceMissingReason,

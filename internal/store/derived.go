@@ -23,6 +23,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/source"
 )
 
 var clusterKind = clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind)
@@ -52,15 +53,10 @@ func (d Derived) Key(cluster *clusterv1.Cluster) client.ObjectKey {
 	return client.ObjectKey{Namespace: cluster.Namespace, Name: d.Name(cluster.Name)}
 }
 
-// MetadataOf returns an empty object through which the metadata of a Secret or a ConfigMap is read from the cache, or watched.
-func MetadataOf(kind string) *metav1.PartialObjectMetadata {
-	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind}}
-}
-
 // Metadata reads the Secret's metadata, which is all that a cache holds of it. For a Secret that does not
 // exist, or is someone else's, it is empty and has no resource version.
 func (d Derived) Metadata(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (metav1.ObjectMeta, error) {
-	secret := MetadataOf("Secret")
+	secret := source.MetadataOf("Secret")
 	if err := reader.Get(ctx, d.Key(cluster), secret); client.IgnoreNotFound(err) != nil {
 		return metav1.ObjectMeta{}, fmt.Errorf("reading Secret %s: %w", d.Key(cluster), err)
 	}

@@ -65,7 +65,7 @@ func (Platform) CheckSources(ctx context.Context, c *topology.Cluster, reader cl
 	case config.Source == nil:
 		return nil
 	}
-	secret, err := source.NewSet(reader, c.Namespace).Secret(ctx, config.Source.Name, sourceField)
+	secret, err := source.NewSet(reader, c.Namespace).Secret(ctx, config.Source.Namespace, config.Source.Name, sourceField)
 	if err != nil {
 		return err
 	}

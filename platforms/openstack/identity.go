@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	infrav1alpha1 "sigs.k8s.io/cluster-api-provider-openstack/api/v1alpha1"
@@ -38,9 +37,9 @@ func findCloud(ctx context.Context, c *topology.Cluster, reader client.Reader) (
 	if err := c.Infrastructure.Get("identityRef").Decode(&ref); err != nil {
 		return nil, nil, problem.New(v1alpha1.TopologyInvalidReason, "%s: identityRef is not a reference to an identity. Give it a name and a cloudName.", c.Infrastructure)
 	}
-	field := "the identityRef of " + c.Infrastructure.String()
+	field, namespace := "the identityRef of "+c.Infrastructure.String(), c.Namespace
 	if own := c.Variables.CloudConfig.Source; own != nil {
-		field = sourceField
+		field, namespace = sourceField, own.Namespace
 		ref = infrav1.OpenStackIdentityReference{
 			Name: own.Name, CloudName: cmp.Or(string(own.CloudName), ref.CloudName), Region: cmp.Or(string(own.Region), ref.Region),
 		}
@@ -54,7 +53,7 @@ func findCloud(ctx context.Context, c *topology.Cluster, reader client.Reader) (
 	if ref.Type == "ClusterIdentity" {
 		secret, err = sharedSecret(ctx, reader, ref.Name, c.Namespace)
 	} else {
-		secret, err = source.NewSet(reader, c.Namespace).Secret(ctx, ref.Name, field)
+		secret, err = source.NewSet(reader, c.Namespace).Secret(ctx, namespace, ref.Name, field)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -92,7 +91,7 @@ func readSecret(secret *corev1.Secret, cloudName string) (found *cloud, err erro
 	return found, nil
 }
 
-// sharedSecret is the one way to a Secret outside the Cluster's namespace. CAPO's selector lets a tenant
+// sharedSecret returns the Secret of a cluster-wide identity. CAPO's selector lets a tenant
 // use an identity without seeing it, so copying it takes a second consent from the identity's owner.
 func sharedSecret(ctx context.Context, reader client.Reader, name, namespace string) (*corev1.Secret, error) {
 	identity, err := getIdentity(ctx, reader, name)
@@ -112,7 +111,7 @@ func sharedSecret(ctx context.Context, reader client.Reader, name, namespace str
 			name, v1alpha1.AllowCopyAnnotation)
 	}
 	ref := identity.Spec.SecretRef
-	secret, err := source.NewSet(reader, ref.Namespace).Secret(ctx, ref.Name, "OpenStackClusterIdentity "+name)
+	secret, err := source.NewSet(reader, ref.Namespace).Secret(ctx, ref.Namespace, ref.Name, "OpenStackClusterIdentity "+name)
 	if problem.As(err) != nil {
 		return nil, problem.New(v1alpha1.SourceMissingReason,
 			"Secret %s/%s does not exist, but OpenStackClusterIdentity %s names it. Have the identity's owner create it.", ref.Namespace, ref.Name, name)
@@ -153,11 +152,6 @@ func selects(ctx context.Context, reader client.Reader, identity *infrav1alpha1.
 		return false, problem.New(v1alpha1.SourceInvalidReason,
 			"The namespaceSelector of OpenStackClusterIdentity %s is not valid: %v. Have its owner correct it.", identity.Name, err)
 	}
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Namespace"))
-	// Only a set of files can lack the Cluster's namespace. It then has the label that every namespace has.
-	if err := reader.Get(ctx, client.ObjectKey{Name: namespace}, object); client.IgnoreNotFound(err) != nil {
-		return false, fmt.Errorf("reading Namespace %s: %w", namespace, err)
-	}
-	return selector.Matches(labels.Merge(object.GetLabels(), labels.Set{corev1.LabelMetadataName: namespace})), nil
+	has, err := source.NamespaceLabels(ctx, reader, namespace)
+	return err == nil && selector.Matches(has), err
 }

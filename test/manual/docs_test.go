@@ -12,16 +12,15 @@ import (
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	clusterv1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
-	"sigs.k8s.io/cluster-api/core/webhooks/admission"
 	kjson "sigs.k8s.io/json"
 	kustomize "sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/defaults"
 	"github.com/capi-latchkey/latchkey/internal/schema"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -55,6 +54,7 @@ func TestAWrongExampleIsNoticed(t *testing.T) {
 		"workers: {machineDeployments: [{name: a, variables: {overrides: [{name: pullCheck, value: {mode: Maybe}}]}}]}",
 		"workers: {machineDeployments: [{class: a, readinessGate: []}]}",
 		"patches: [{name: latchkey, external: {generatePatchesExtension: generate-patches.latchkey}}]",
+		"patches: [{name: latchkey, external: {settings: {defaults.pullCheck: 'mode: Warn'}}}]",
 		"{apiVersion: v1, kind: Secret, stringdata: {}}",
 		"a: b: c",
 	} {
@@ -123,7 +123,7 @@ func checkShape(value gjson.Result) error {
 // checkNames validates Latchkey's variables and handler names wherever they are. A bare list of variables holds only Latchkey's.
 func checkNames(ctx context.Context, value gjson.Result, bare bool) (err error) {
 	if name := value.Get("name").Str; value.IsObject() && value.Get("value").Exists() && (bare || topology.IsVariable(name)) {
-		return checkVariable(ctx, name, json.RawMessage(value.Get("value").Raw))
+		return schema.Validate(ctx, name, []byte(value.Get("value").Raw))
 	}
 	for field, handler := range map[string]string{
 		"discoverVariablesExtension": v1alpha1.DiscoverVariablesHandler,
@@ -136,6 +136,17 @@ func checkNames(ctx context.Context, value gjson.Result, bare bool) (err error) 
 			return fmt.Errorf("%s must start with %s", field, handler)
 		}
 	}
+	var settings map[string]string
+	if json.Unmarshal([]byte(value.Get("external.settings").Raw), &settings) == nil {
+		d, err := defaults.Of(settings)
+		for _, name := range d.Names() {
+			_, mergeErr := d.Merge(ctx, name, nil)
+			err = errors.Join(err, mergeErr)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if value.Type == gjson.JSON {
 		value.ForEach(func(_, child gjson.Result) bool {
 			err = errors.Join(err, checkNames(ctx, child, bare && value.IsArray()))
@@ -143,19 +154,4 @@ func checkNames(ctx context.Context, value gjson.Result, bare bool) (err error) 
 		})
 	}
 	return err
-}
-
-func checkVariable(ctx context.Context, name string, value json.RawMessage) error {
-	definitions, err := schema.Definitions()
-	if err != nil {
-		return err
-	}
-	class, cluster := &clusterv1.ClusterClass{}, &clusterv1.Cluster{}
-	for _, d := range definitions {
-		class.Status.Variables = append(class.Status.Variables, clusterv1.ClusterClassStatusVariable{
-			Name: d.Name, Definitions: []clusterv1.ClusterClassStatusVariableDefinition{{From: v1alpha1.ExtensionName, Schema: d.Schema}},
-		})
-	}
-	cluster.Spec.Topology.Variables = []clusterv1.ClusterVariable{{Name: name, Value: apiextensionsv1.JSON{Raw: value}}}
-	return (&admission.Cluster{}).DefaultAndValidateVariables(ctx, cluster, nil, class).ToAggregate()
 }

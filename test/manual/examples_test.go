@@ -10,8 +10,10 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/internal/cli"
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/manager"
+	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 )
 
 const root = "../.."
@@ -48,19 +50,24 @@ func TestEveryExampleRendersAndHasTheSourcesThatItNames(t *testing.T) {
 			continue
 		}
 		t.Run(filepath.Base(folder), func(t *testing.T) {
-			r, err := render.Paths(t.Context(), manager.Platforms(), folder)
-			if err != nil {
-				t.Fatal(err)
+			files, err := manifest.ReadFiles([]string{folder}, nil)
+			sandboxtest.Must(t, err)
+			set, err := manifest.Parse(files...)
+			sandboxtest.Must(t, err)
+			inputs, _, err := render.Clusters(set)
+			if err != nil || len(inputs) == 0 {
+				t.Fatalf("found no Cluster: %v", err)
 			}
-			if r.View == nil || len(r.Warnings) > 0 {
-				t.Fatalf("it must use Latchkey and cause no warning: %v", r.Warnings)
-			}
-			if err := r.Derive(t.Context()).Err; err != nil {
-				t.Error(err)
-			}
-			if r.View.Variables.CloudConfig != nil {
-				if _, err := r.File(t.Context(), render.CloudConf, ""); err != nil {
-					t.Error(err)
+			for _, in := range inputs {
+				r, err := in.Render(t.Context(), manager.Platforms(), nil)
+				sandboxtest.Must(t, err)
+				if r.View == nil || len(r.Warnings) > 0 {
+					t.Fatalf("%s must use Latchkey and cause no warning: %v", in, r.Warnings)
+				}
+				sandboxtest.Must(t, r.Derive(t.Context()).Err)
+				if r.View.Variables.CloudConfig != nil {
+					_, err := r.File(t.Context(), render.CloudConf, "")
+					sandboxtest.Must(t, err)
 				}
 			}
 		})

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ func (r *Result) admit(ctx context.Context, extension extensionClient, previous 
 		return nil, err
 	}
 	r.Class.Namespace = key.Namespace
-	if err := r.admitClass(ctx, class, previous); err != nil {
+	if err := cmp.Or(checkExtensionConfigs(in.set), r.admitClass(ctx, class, previous)); err != nil {
 		return nil, err
 	}
 	if err := discoverVariables(ctx, r.Class, extension); err != nil {
@@ -127,6 +128,7 @@ func discoverVariables(ctx context.Context, class *clusterv1.ClusterClass, exten
 		}
 		if name := patch.External.DiscoverVariablesExtension; name != "" {
 			request, response := &runtimehooksv1.DiscoverVariablesRequest{}, &runtimehooksv1.DiscoverVariablesResponse{}
+			request.Settings = patch.External.Settings
 			if err := extension.CallExtension(ctx, runtimehooksv1.DiscoverVariables, class, name, request, response); err != nil {
 				return err
 			}

@@ -187,7 +187,9 @@ func newReport(object *clusterv1.Cluster) *Report {
 		Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version, Upgrading: upgrading(object),
 		Reason: v1alpha1.NotRequiredReason, Message: "The Cluster has no pull check.",
 	}
-	report.noLogins, report.noCheck = !cluster.Names(object, v1alpha1.RegistryAuthVariable), !cluster.Names(object, v1alpha1.PullCheckVariable)
+	// A class's default shows on the Cluster only by its condition.
+	report.noLogins = !cluster.Names(object, v1alpha1.RegistryAuthVariable) && !conditions.Has(object, live.Condition.Type)
+	report.noCheck = !cluster.Names(object, v1alpha1.PullCheckVariable) && !conditions.Has(object, v1alpha1.RegistryPullVerifiedCondition)
 	applied := cluster.Condition(object, clusterv1.ClusterTopologyReconciledCondition)
 	report.unread, report.unseen = applied == nil, applied == nil || applied.Status != metav1.ConditionTrue
 	for _, c := range object.Status.Conditions {

@@ -57,7 +57,7 @@ func (r *reconciler) run(ctx context.Context, base *reconcile.Pass) (outcome rec
 		return p.check(ctx)
 	}
 	// The annotation also frees BeforeClusterUpgrade, which needs no pull check.
-	if cluster.Skipping(p.Cluster) && cluster.Names(p.Cluster, cluster.AnyVariable) {
+	if cluster.Skipping(p.Cluster) && cluster.HasUsed(p.Cluster) {
 		p.announceSkip()
 	}
 	machinesErr := p.writeMachines(ctx, nil)

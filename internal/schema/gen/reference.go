@@ -14,7 +14,7 @@ const referenceIntro = `# Variables
 <!-- Generated from api/v1alpha1 by "make generate". -->
 
 Each variable is optional and switches on one feature. Set it under ` + "`spec.topology.variables`" + ` of a Cluster.
-A pool's override replaces the whole variable. Defaults live in Latchkey, so none is written into your Cluster.
+A pool's override replaces the Cluster's whole value. A class can [give defaults](fleet.md), and those below live in Latchkey: none is written into your Cluster.
 `
 
 // reference returns the manual's page on the variables.
@@ -24,10 +24,6 @@ func reference(schemas map[string]*clusterv1.JSONSchemaProps) string {
 	for _, name := range slices.Sorted(maps.Keys(schemas)) {
 		schema := schemas[name]
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n", name, schema.Description)
-		if len(schema.Properties) == 0 {
-			page.WriteString("\nIt has no fields: `{}` switches it on.\n")
-			continue
-		}
 		page.WriteString("\n| field | type | meaning |\n|---|---|---|\n")
 		writeFields(&page, "", schema)
 	}

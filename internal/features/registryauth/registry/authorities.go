@@ -54,13 +54,13 @@ func readAuthorities(ctx context.Context, list []v1alpha1.CertificateAuthority, 
 func authoritySource(ctx context.Context, ca v1alpha1.CertificateAuthority, sources *source.Set) (object string, data map[string][]byte, err error) {
 	const field = "registryAuth.certificateAuthorities"
 	if ca.Secret != nil {
-		secret, err := sources.Secret(ctx, ca.Secret.Name, field)
+		secret, err := sources.Secret(ctx, ca.Secret.Namespace, ca.Secret.Name, field)
 		if err != nil {
 			return "", nil, err
 		}
 		return "Secret " + secret.Namespace + "/" + secret.Name, secret.Data, nil
 	}
-	configMap, err := sources.ConfigMap(ctx, ca.ConfigMap.Name, field)
+	configMap, err := sources.ConfigMap(ctx, ca.ConfigMap.Namespace, ca.ConfigMap.Name, field)
 	if err != nil {
 		return "", nil, err
 	}

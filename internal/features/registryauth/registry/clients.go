@@ -51,7 +51,7 @@ func joinPair(certificate, key []byte) (file []byte, ok bool) {
 
 // secretKeys returns a name for the Secret, and the values of keys that it must have.
 func secretKeys(ctx context.Context, sources *source.Set, ref v1alpha1.SecretReference, field string, keys ...string) (object string, values [][]byte, err error) {
-	secret, err := sources.Secret(ctx, ref.Name, field)
+	secret, err := sources.Secret(ctx, ref.Namespace, ref.Name, field)
 	if err != nil {
 		return "", nil, err
 	}

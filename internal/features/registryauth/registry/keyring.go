@@ -73,7 +73,7 @@ func (k *Keyring) mergePullSecrets(ctx context.Context, refs []v1alpha1.PullSecr
 		if !wanted(ref.Nodes) {
 			continue
 		}
-		secret, err := sources.Secret(ctx, ref.Name, "registryAuth.pullSecrets")
+		secret, err := sources.Secret(ctx, ref.Namespace, ref.Name, "registryAuth.pullSecrets")
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,11 @@
+# A made-up login, for the namespaces that have the label fleet=main.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: pull-secret
+  namespace: platform
+  annotations:
+    latchkey.cluster.x-k8s.io/allowed-namespaces: fleet=main
+type: kubernetes.io/dockerconfigjson
+stringData:
+  .dockerconfigjson: '{"auths": {"registry.example.com": {"username": "fleet", "password": "made-up-password"}}}'
