@@ -102,6 +102,9 @@ func TestAfterClusterUpgrade(t *testing.T) {
 		"passes a skipped version with no controller": {func(u *permittedUpgrade) {
 			u.noState, u.cluster.Annotations = true, map[string]string{v1alpha1.SkipChecksAnnotation: "v1.34.0"}
 		}, passes},
+		"holds after the class's default has changed": {func(u *permittedUpgrade) {
+			u.class.Spec.Patches[0].External.Settings = map[string]string{"defaults.pullCheck": "mode: Enforce"}
+		}, confirm},
 		"holds if only the request says to skip": {func(u *permittedUpgrade) {
 			u.noState, u.requested.Annotations = true, map[string]string{v1alpha1.SkipChecksAnnotation: "v1.34.0"}
 		}, confirm},

@@ -25,6 +25,8 @@ type Cluster struct {
 	Direct []string
 	// Variables are the Cluster's own. A variable that is switched off is nil.
 	Variables v1alpha1.Variables
+	// DefaultsDigest changes with the defaults that the class gives. It is empty if there are none, and in a topology hook.
+	DefaultsDigest string
 
 	// Infrastructure and ControlPlane are never nil, but a live one may not exist yet.
 	Infrastructure, ControlPlane *Object

@@ -39,7 +39,8 @@ func declared(ctx context.Context, reader client.Reader, object *clusterv1.Clust
 	class, version, err := optedIn(ctx, reader, object)
 	if version == 0 {
 		// A class that cannot be read may hold a default, but that must not stall a Cluster that was never Latchkey's.
-		if !HasUsed(object) {
+		// A running Cluster that is restored before its class has no status to tell by.
+		if isRestored := problem.As(err) != nil && object.Spec.ControlPlaneRef.IsDefined(); !isRestored && !HasUsed(object) {
 			err = nil
 		}
 		return nil, nil, err
@@ -54,6 +55,7 @@ func declared(ctx context.Context, reader client.Reader, object *clusterv1.Clust
 		Name:           object.Name,
 		Version:        object.Spec.Topology.Version,
 		HandlerVersion: version,
+		DefaultsDigest: d.Digest(),
 		CIDRs:          slices.Concat(network.Pods.CIDRBlocks, network.Services.CIDRBlocks),
 		Infrastructure: kindOf(class.Spec.Infrastructure.TemplateRef),
 		ControlPlane:   kindOf(class.Spec.ControlPlane.TemplateRef),

@@ -58,6 +58,19 @@ func DefaultsOf(class *clusterv1.ClusterClass) (defaults.Defaults, error) {
 	return defaults.Of(nil)
 }
 
+// DefaultsDigest returns the digest of the defaults that the Cluster's class has, as that reader sees it.
+func DefaultsDigest(ctx context.Context, reader client.Reader, object *clusterv1.Cluster) (string, error) {
+	if !object.Spec.Topology.IsDefined() {
+		return "", nil
+	}
+	class, _, err := optedIn(ctx, reader, object)
+	if err != nil {
+		return "", err
+	}
+	d, err := DefaultsOf(class)
+	return d.Digest(), err
+}
+
 // optedIn returns the Cluster's class and the version of Latchkey's patch in it, which is 0 if it has
 // none. The class belongs to the reader's cache and must not be changed.
 func optedIn(ctx context.Context, reader client.Reader, object *clusterv1.Cluster) (*clusterv1.ClusterClass, int, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -111,6 +112,15 @@ func Condition(object *clusterv1.Cluster, conditionType string) *metav1.Conditio
 		return c
 	}
 	return nil
+}
+
+// Edition changes with the Cluster's variables, be they its own or its class's defaults.
+func (v *View) Edition() string {
+	edition := strconv.FormatInt(v.Cluster.Generation, 10)
+	if v.Topology != nil {
+		edition += v.Topology.DefaultsDigest
+	}
+	return edition
 }
 
 // UncheckedMark starts each sentence of a condition that says what Latchkey has not checked.

@@ -4,6 +4,7 @@ package defaults
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,8 +45,18 @@ func Of(settings map[string]string) (d Defaults, err error) {
 }
 
 func looksLikeDefault(key string) bool {
-	prefix, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(key)), ".")
-	return prefix == "defaults" || prefix == "default"
+	key = strings.ToLower(strings.TrimSpace(key))
+	prefix, _, _ := strings.Cut(key, ".")
+	return prefix == "defaults" || prefix == "default" ||
+		slices.ContainsFunc(topology.VariableNames(), func(name string) bool { return strings.HasSuffix(key, strings.ToLower(name)) })
+}
+
+// Digest changes with any default, as a Cluster's generation does with its variables. It is empty if there is none.
+func (d Defaults) Digest() string {
+	if len(d) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", map[string]string(d))))
 }
 
 // Names lists the variables that have a default.
@@ -115,6 +126,9 @@ func merge(ctx context.Context, q question) ([]byte, error) {
 func parse(text string) (parsed fields, err error) {
 	if len(text) > maxSize {
 		return nil, fmt.Errorf("has %d bytes, and the limit is %d. Shorten it", len(text), maxSize)
+	}
+	if strings.Contains(strings.TrimSpace(text), "\n---") {
+		return nil, errors.New("holds more than one YAML document. Remove the line ---")
 	}
 	raw, err := yaml.YAMLToJSONStrict([]byte(text))
 	if err != nil {

@@ -22,6 +22,7 @@ func TestAValueIsLaidOverItsDefault(t *testing.T) {
 		{name: "a misspelled field", text: check + "Mode: Warn", refusal: "Mode"},
 		{name: "a misspelled field in a list", text: "images: [{image: r.test/a, node: All}]", refusal: "node"},
 		{name: "a field twice", text: check + "mode: Warn", refusal: `"mode" already set`},
+		{name: "two documents", text: check + "---\nmode: Warn", refusal: "more than one YAML document"},
 		{name: "no text", text: " ", refusal: "or {} for none"},
 		{name: "a list of variables", text: "- name: pullCheck", refusal: "does not hold the variable's fields"},
 		{name: "too much", text: check + strings.Repeat("#", 64<<10), refusal: "the limit is 65536"},
@@ -40,7 +41,7 @@ func TestAValueIsLaidOverItsDefault(t *testing.T) {
 
 func TestAMisspelledSettingIsRefusedAndOthersAreLeftAlone(t *testing.T) {
 	for key, refused := range map[string]bool{
-		"defaults.pullcheck": true, "default.pullCheck": true, "Defaults.pullCheck": true, "defaults": true, "defaults.pullCheck ": true,
+		"defaults.pullcheck": true, "default.pullCheck": true, "Defaults.pullCheck": true, "defaults": true, "pullCheck": true, "defaults/pullCheck": true, "defaults.pullCheck ": true,
 		"defaults.pullCheck": false, "owner": false, "defaultsOwner": false,
 	} {
 		if _, err := defaults.Of(map[string]string{key: "{}"}); (err != nil) != refused {

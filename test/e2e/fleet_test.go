@@ -19,11 +19,11 @@ import (
 func change[T client.Object](t *testing.T, s *sandbox.Sandbox, key client.ObjectKey, object T, edit func(T)) {
 	t.Helper()
 	must(t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		if err := s.Management.Get(t.Context(), key, object); err != nil {
+		if err := s.Management.Client.Get(t.Context(), key, object); err != nil {
 			return err
 		}
 		edit(object)
-		return s.Management.Update(t.Context(), object)
+		return s.Management.Client.Update(t.Context(), object)
 	}))
 }
 

@@ -25,11 +25,12 @@ func waitForRegistryBundles(t *testing.T, c *sandbox.Cluster, what, text string)
 		if err != nil {
 			return err
 		}
-		holders := 0
+		holders, bundles := 0, 0
 		for key, packed := range derived.Data {
 			if !strings.HasPrefix(key, registry.PartName+".") {
 				continue
 			}
+			bundles++
 			plain, err := node.Unpack(key, packed)
 			must(t, err)
 			bundle, err := node.ParseBundle(plain)
@@ -38,8 +39,8 @@ func waitForRegistryBundles(t *testing.T, c *sandbox.Cluster, what, text string)
 				holders++
 			}
 		}
-		if holders != 3 {
-			return fmt.Errorf("%d of 3 bundles do", holders)
+		if holders < 3 || holders < bundles {
+			return fmt.Errorf("%d of %d bundles do", holders, bundles)
 		}
 		return nil
 	})

@@ -69,6 +69,12 @@ func TestEachHostsFileOfTheNodesOwnIsMergedOrRefusedAndKept(t *testing.T) {
 			name: "headers inline", own: "[host.'https://m.test']\nheader = { \"Authorization\" = ['old'], X-Site = ['a', 'b'] }\n",
 			want: ourTable + ourLogin + "header.X-Site = ['a', 'b']\n",
 		},
+		{
+			name: "an insecure registry's own server", wish: &wish.Wish{RegistryAuth: v1alpha1.RegistryAuth{InsecureRegistries: []string{"o.test"}}},
+			own: "server = 'https://o.test:8443'\n", want: "server = 'https://o.test:8443'\nskip_verify = true\n[host]\n",
+		},
+		{name: "our mirror with a slash", own: "[host.'https://m.test/']\nca = '/ca'\nheader.authorization = 'old'\n", want: ourTable + ourLogin + "ca = '/ca'\n"},
+		{name: "our mirror with /v2", own: "[host.'https://m.test/v2']\nca = '/ca'\noverride_path = true\n", want: ourTable + ourLogin + "ca = '/ca'\n"},
 		{name: "a login by hand", own: "[host.'https://m.test']\nheader = { authorization = 'old' }\n", want: ourTable + ourLogin},
 		{
 			name: "headers for the only mirror", wish: new(mirrors(mirrorOf("o.test", "m.test", false))),

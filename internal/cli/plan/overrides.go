@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,11 +14,12 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/defaults"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
 // droppedSettings warns of overrides that were probably meant to add to the Cluster's variable.
-func droppedSettings(object *clusterv1.Cluster) []string {
+func droppedSettings(ctx context.Context, object *clusterv1.Cluster, d defaults.Defaults) []string {
 	t := &object.Spec.Topology
 	var warnings []string
 	check := func(pool *topology.Pool, overrides []clusterv1.ClusterVariable) {
@@ -26,6 +28,8 @@ func droppedSettings(object *clusterv1.Cluster) []string {
 			if at < 0 || !topology.IsVariable(override.Name) {
 				continue
 			}
+			// What the class's default supplies is not lost. Rendering has refused a bad one.
+			override.Value.Raw, _ = d.Merge(ctx, override.Name, override.Value.Raw)
 			if fields := dropped("", settings(t.Variables[at]), settings(override)); len(fields) > 0 && settings(override) != nil {
 				warnings = append(warnings, fmt.Sprintf("%s overrides %s without the Cluster's %s. An override replaces the whole variable: repeat what the pool should keep",
 					pool, override.Name, strings.Join(fields, ", ")))

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -108,7 +109,17 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 	if from != nil {
 		c.Pools = append(c.Pools, removedPools(from, to)...)
 	}
-	c.Warnings = slices.Concat(to.Warnings, droppedSettings(to.Cluster))
+	d, err := cluster.DefaultsOf(to.Class)
+	if err != nil {
+		return err
+	}
+	c.Warnings = slices.Concat(to.Warnings, droppedSettings(ctx, to.Cluster, d))
+	if from != nil && slices.ContainsFunc(c.Pools, func(pool Row) bool { return pool.Effect == Replaced }) {
+		// It has been rendered, so it has no fault.
+		if before, _ := cluster.DefaultsOf(from.Class); before.Digest() != d.Digest() {
+			c.Warnings = append(c.Warnings, "The class's defaults change. Where that replaces machines, it does so in all of the class's Clusters at once")
+		}
+	}
 	p.append(c)
 	return nil
 }

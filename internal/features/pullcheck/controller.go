@@ -40,6 +40,8 @@ type reconciler struct {
 
 // pass is one reconcile of one Cluster.
 type pass struct {
+	// defaults is the digest of the class's defaults, from before the view was loaded.
+	defaults string
 	*reconcile.Pass
 	*reconciler
 	*memory
@@ -48,6 +50,8 @@ type pass struct {
 
 func (r *reconciler) run(ctx context.Context, base *reconcile.Pass) (outcome reconcile.Outcome, err error) {
 	p := &pass{Pass: base, reconciler: r, memory: r.remember(base.Cluster)}
+	// load reports a class that cannot be read.
+	p.defaults, _ = cluster.DefaultsDigest(ctx, p.Client, p.Cluster)
 	p.view, err = load(ctx, p.Client, p.Deriver, p.Cluster)
 	p.size.Store(int64(len(p.view.Machines)))
 	switch {

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
 )
 
@@ -77,7 +78,7 @@ func (p *pass) withoutRepeats(writes []proof.Readiness) []proof.Readiness {
 	})
 }
 
-// confirmExemptions makes sure that no Machine is let through, for good, on a cached Cluster that is
+// confirmExemptions makes sure that no Machine is let through, for good, on a cached Cluster or class that is
 // older than the edit that set its check.
 func (p *pass) confirmExemptions(ctx context.Context, writes []proof.Readiness) (bool, error) {
 	if !slices.ContainsFunc(writes, func(w proof.Readiness) bool {
@@ -89,7 +90,8 @@ func (p *pass) confirmExemptions(ctx context.Context, writes []proof.Readiness) 
 	if err := p.APIReader.Get(ctx, p.Key, latest); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
-	return latest.UID == p.Cluster.UID && latest.Generation == p.Cluster.Generation, nil
+	defaults, err := cluster.DefaultsDigest(ctx, p.APIReader, latest)
+	return err == nil && defaults == p.defaults && latest.UID == p.Cluster.UID && latest.Generation == p.Cluster.Generation, err
 }
 
 func (p *pass) writeMachine(ctx context.Context, w proof.Readiness) error {

@@ -4,7 +4,7 @@
 # A cache on this node, such as Spegel, stays in front. The node's TLS settings fill what ours leave open.
 # Its other mirrors come last, and only if the registry itself may be asked.
 
-function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, front, back, open_table, fallback) {
+function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, server, front, back, open_table, fallback) {
 	for (i = 1; i <= count; i++) {
 		if (path[i] ~ /latchkey_file[|]$/) {
 			file = value[i]
@@ -16,6 +16,9 @@ function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, fron
 		if (is_header[i]) open_table = ""
 		path[i] = substr(path[i], length(open_table) + 1)
 		table_of[i] = substr(table_of[i], length(open_table) + 1)
+		# To containerd these are all one URL.
+		sub(/\/(v2\/?)?[|]/, "|", path[i])
+		sub(/\/(v2\/?)?[|]/, "|", table_of[i])
 		from[i] = file
 		url[i] = match(table_of[i], /^host[|][^|]+[|]/) ? substr(table_of[i], 1, RLENGTH) : ""
 		has[file, path[i]] = 1
@@ -32,7 +35,8 @@ function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, fron
 			has[0, url[i]] = 1
 		}
 		if (from[i] != 2 || (0, url[i]) in has || (2, url[i] "latchkey|") in has || path[i] == "host|" || (url[i] == "" && !fallback)) continue
-		if ((3, url[i] "header|") in has && index(path[i], url[i] "header|") == 1) {
+		if (path[i] == "server|") server = text[i]
+		else if ((3, url[i] "header|") in has && index(path[i], url[i] "header|") == 1) {
 			if (!is_header[i]) headers[url[i] "header|"] = headers[url[i] "header|"] other_headers(substr(path[i], length(url[i]) + 8), value[i])
 		} else if (table_of[i] == "" || (3, table_of[i]) in has) {
 			if (path[i] == table_of[i] "ca|" && (3, path[i]) in has) cas[path[i]] = paths(value[i], 1)
@@ -42,9 +46,9 @@ function merge_hosts(   i, file, from, url, has, text, extra, cas, headers, fron
 		}
 	}
 
-	printf "%s", extra[""]
+	printf "%s%s", server, extra[""]
 	for (i = 1; i <= count; i++) {
-		if (from[i] != 3) continue
+		if (from[i] != 3 || (path[i] == "server|" && server != "")) continue
 		if (path[i] in cas) text[i] = "ca = [" value[i] cas[path[i]] "]\n"
 		if (path[i] in headers) text[i] = "header = " substr(value[i], 1, length(value[i]) - 1) headers[path[i]] "}\n"
 		printf "%s%s", text[i], (path[i] == "host|" ? front : is_header[i] ? extra[path[i]] : "")

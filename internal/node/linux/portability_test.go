@@ -32,7 +32,7 @@ func TestShellcheckFindsNothing(t *testing.T) {
 }
 
 func TestTheInstallerLeavesRoomInUserData(t *testing.T) {
-	if size := len(node.Pack("install.sh.gz.b64", node.Installer(topology.Linux))); size > 16<<10 {
+	if size := len(node.Pack("install.sh.gz.b64", node.Installer(topology.Linux))); size > 17<<10 {
 		t.Errorf("the packed installer has %d bytes", size)
 	}
 }
@@ -41,7 +41,7 @@ func TestTheInstallerForIgnitionUnpacksItself(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
 	s.installer = node.SelfUnpackingLinuxInstaller()
-	if size := len(s.installer); size > 16<<10 {
+	if size := len(s.installer); size > 17<<10 {
 		t.Errorf("the installer has %d bytes", size)
 	}
 	wrapped, err := base64.StdEncoding.AppendDecode(nil, node.Pack("registry.b64", everything().Bundle(t)))

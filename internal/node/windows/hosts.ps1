@@ -18,7 +18,7 @@ function Get-OwnHostsFile($Bundle, $Name) {
         if (!$text) { continue }
         if (!(Get-View @($text))) { throw "the node's own hosts.toml in $folder is not valid TOML. Correct it or remove it" }
         $Bundle.Unmerged = "the node's own hosts.toml in $folder cannot be merged with Latchkey's. Write each mirror in it as a [host.""URL""] table"
-        foreach ($s in Split-Toml $text) {
+        foreach ($s in Split-Hosts $text) {
             if ($s.Key -and $s.Path -clike 'host|*' -and !(Get-HostTable $s)) { throw $Bundle.Unmerged }
             # The file may come from another folder than ours goes to.
             if ($s.Key -cmatch '^(ca|client)$') {
@@ -30,6 +30,9 @@ function Get-OwnHostsFile($Bundle, $Name) {
         return
     }
 }
+
+# To containerd a URL is the same with and without / or /v2 at its end.
+function Split-Hosts($Text) { foreach ($s in Split-Toml $Text) { $s.Path, $s.Table = $s.Path, $s.Table -creplace '/(v2/?)?\|', '|'; $s } }
 
 function Get-HostTable($Statement) { [regex]::Match($Statement.Table, '^host\|[^|]+\|').Value }
 
@@ -48,10 +51,10 @@ function Get-OtherHeaders($Name, $Value) {
 # mirrors come last, and only if the registry itself may be asked.
 function Add-HostsFile($Bundle, $Name, $Text) {
     $path = "$($Bundle.Folders[0])/$Name/hosts.toml"
-    $ours = @(Split-Toml $Text | Where-Object { !$Bundle.DropHeaders -or $_.Key -ne 'header' })
+    $ours = @(Split-Hosts $Text | Where-Object { !$Bundle.DropHeaders -or $_.Key -ne 'header' })
     $has = @($ours | ForEach-Object { $_.Path })
     # The first release's files have this line, and no mark in their tables.
-    $now = @(Split-Toml ((ConvertFrom-Data (Read-File $path)) -replace '(?s)^# Written by Latchkey.*'))
+    $now = @(Split-Hosts ((ConvertFrom-Data (Read-File $path)) -replace '(?s)^# Written by Latchkey.*'))
     $taken = $has + @(Get-OurTables $now)
     $front = @($now | Where-Object { $_.Path -and (Test-Local $_.Table) -and $taken -cnotcontains (Get-HostTable $_) })
     # A server is the last mirror, unless it is an insecure registry's own address.
@@ -65,6 +68,7 @@ function Add-HostsFile($Bundle, $Name, $Text) {
         $header = $ours | Where-Object { $_.Path -ceq "${url}header|" -and $s.Path.StartsWith($_.Path, 'Ordinal') }
         if ($header) { if ($s.Key) { $header.Text = "$($header.Text.TrimEnd() -replace '\}$')$(Get-OtherHeaders $s.Path.Substring($header.Path.Length) $s.Value)}`n" } }
         elseif ($s.Table -and $has -cnotcontains $s.Table) { if ($fallback -or $has -ccontains $url) { $back += $s.Text } }
+        elseif ($same -and $s.Path -ceq 'server|') { $same.Text = $s.Text }
         elseif ($same -and $s.Key -eq 'ca') { $same.Text = "ca = [$($same.Value), $($s.Value -replace '^\[|\]$')]`n" }
         elseif (!$same -and !($url -and $s.Key -eq 'override_path')) { @($ours | Where-Object { $_.Path -ceq $s.Table })[0].Text += $s.Text }
     }

@@ -59,7 +59,7 @@ func (v *View) Permitted(annotations map[string]string, now time.Time) (time.Dur
 }
 
 func (v *View) fingerprint(cutoff time.Time) string {
-	text := fmt.Appendln(nil, recordFormat, v.Cluster.UID, v.Cluster.Generation, v.Cluster.Spec.Topology.Version,
+	text := fmt.Appendln(nil, recordFormat, v.Cluster.UID, v.Edition(), v.Cluster.Spec.Topology.Version,
 		shortHash(v.Cluster.Annotations[v1alpha1.RecheckAnnotation]), v.credentialsProblem(), v.External.Revision)
 	for _, p := range v.Pools {
 		text = fmt.Appendln(text, p.ID(), p.OS, p.Version, p.Revision)

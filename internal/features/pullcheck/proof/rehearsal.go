@@ -43,7 +43,7 @@ func (v *View) rehearsing() bool {
 }
 
 func (v *View) rehearsalFingerprint() string {
-	text := fmt.Sprint(v.Cluster.Generation, v.Cluster.Spec.Topology.Version, v.Cluster.Annotations[v1alpha1.RecheckAnnotation])
+	text := v.Edition() + v.Cluster.Spec.Topology.Version + v.Cluster.Annotations[v1alpha1.RecheckAnnotation]
 	for _, p := range v.AllPools() {
 		text += " " + p.Revision
 	}
