@@ -44,7 +44,7 @@ linters:
           - pkg: github.com/capi-latchkey/latchkey/test
         base:
           list-mode: lax
-          files: ["${base-path}/internal/platform/**", "${base-path}/internal/node/**", "${base-path}/internal/source/**", "${base-path}/internal/problem/**", "${base-path}/internal/netguard/**", "${base-path}/internal/schema/**", "${base-path}/internal/version/**", "!$test"]
+          files: ["${base-path}/internal/platform/**", "${base-path}/internal/node/**", "${base-path}/internal/source/**", "${base-path}/internal/problem/**", "${base-path}/internal/netguard/**", "${base-path}/internal/schema/**", "${base-path}/internal/defaults/**", "${base-path}/internal/version/**", "!$test"]
           deny:
           - pkg: github.com/capi-latchkey/latchkey/platforms
           - pkg: github.com/capi-latchkey/latchkey/internal/cluster

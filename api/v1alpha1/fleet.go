@@ -1,7 +1,7 @@
 package v1alpha1
 
 const (
-	// DefaultsPrefix, followed by a variable's name, is a key in the settings of Latchkey's patch in a ClusterClass.
+	// DefaultsPrefix and a variable's name make a key in the settings of Latchkey's patch in a ClusterClass.
 	// Its value is that variable's default for the class's Clusters, as YAML.
 	DefaultsPrefix = "defaults."
 

@@ -41,7 +41,7 @@ func TestAValueIsLaidOverItsDefault(t *testing.T) {
 
 func TestAMisspelledSettingIsRefusedAndOthersAreLeftAlone(t *testing.T) {
 	for key, refused := range map[string]bool{
-		"defaults.pullcheck": true, "default.pullCheck": true, "Defaults.pullCheck": true, "defaults": true, "pullCheck": true, "defaults/pullCheck": true, "defaults.pullCheck ": true,
+		"defaults.pullcheck": true, "default.pullCheck": true, "Defaults.pullCheck": true, "defaults": true, "pullCheck": true, "defaults/pullCheck": true, "defaults. pullCheck": true,
 		"defaults.pullCheck": false, "owner": false, "defaultsOwner": false,
 	} {
 		if _, err := defaults.Of(map[string]string{key: "{}"}); (err != nil) != refused {

@@ -145,7 +145,8 @@ func TestSpegelsBackupKeepsNoOldMirrorAndNoPassword(t *testing.T) {
 
 	ours := s.read(hostsFile)
 	s.write(backup, ours)
-	s.write(hostsFile, spegel+ours[strings.Index(ours, "[host."):])
+	_, kept, _ := strings.Cut(ours, "[host]\n")
+	s.write(hostsFile, spegel+kept)
 	s.install(mirrorWithLogin("o.test", "m.test"))
 	equal(t, "hosts.toml", tables(t, spegel+ourTable+ourLogin), tables(t, s.read(hostsFile)))
 	equal(t, "the backup", tables(t, ourTable+ourLogin), tables(t, s.read(backup)))
