@@ -111,6 +111,19 @@ func TestTheFirstReleasesTrialsCarryOn(t *testing.T) {
 	}
 }
 
+func TestTheFirstReleasesRejectionOfAMirrorStands(t *testing.T) {
+	pool := &cluster.Pool{Pool: &topology.Pool{Kind: topology.MachineDeployment, Name: "windows", OS: topology.Windows, Provider: topology.Kubeadm}}
+	settings, ok := registry.Decode([]byte(`{"mirrors": [{"registry": "docker.io", "endpoints": [["https", "mirror.example.com", "/v2"]]}]}`))
+	l := ledger.Open(released.Object[corev1.Secret](t, "secret-nodes.yaml"))
+	id := l.AddSettings(settings, time.Now())
+	l.Offer(pool.ID(), revision.Traits{Shape: registry.Shape(pool.Pool), Live: true}, id)
+	state := `{"trials": {"` + string(pool.OS) + "/" + l.Digest(settings.FirstReleaseBundle(pool.Pool)) + `": {"phase": "Rejected", "node": "a"}}}`
+	restoreTrials(l, []*cluster.Pool{pool}, &corev1.ConfigMap{Data: map[string]string{rolloutKey: state}}, time.Now())
+	if !ok || l.Revisions[id].Rejection == nil {
+		t.Error("the revision would be tried again, because its bundle is now rendered differently")
+	}
+}
+
 func TestOnlyAnotherImageReplacesTheUpdaters(t *testing.T) {
 	settings := &v1alpha1.LiveUpdate{LinuxImage: "example.com/a"}
 	p := &cluster.Pool{Pool: &topology.Pool{OS: topology.Linux, Variables: v1alpha1.Variables{RegistryAuth: &v1alpha1.RegistryAuth{Live: settings}}}}

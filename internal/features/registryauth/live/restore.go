@@ -67,7 +67,7 @@ func restoreTrials(l *ledger.Ledger, pools []*cluster.Pool, stored *corev1.Confi
 	}
 	for _, p := range pools {
 		record := l.Pools[p.ID()]
-		_, name := l.Render(record.Latest, p.Pool)
+		name := l.Digest(l.Keyring(record.Latest).FirstReleaseBundle(p.Pool))
 		switch t, r := old.Trials[string(p.OS)+"/"+name], l.Revisions[record.Latest]; {
 		case record.Running == record.Latest || r.Rejection != nil:
 		case t.Phase == "Rejected":

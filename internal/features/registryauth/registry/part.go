@@ -56,7 +56,12 @@ func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
 	if p.Provider == topology.RKE2 {
 		k.addRKE2(b, p.OS)
 	} else {
-		k.addContainerd(b, aligned)
+		// A bundle of logins alone stays as the first release made it.
+		pad := asIs
+		if len(k.hostFolders()) > 0 {
+			pad = aligned
+		}
+		k.addContainerd(b, pad)
 		k.addHosts(b, p.OS)
 	}
 	k.proxy.addTo(b, p)
