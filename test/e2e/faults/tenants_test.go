@@ -80,7 +80,7 @@ func waitFalse(t *testing.T, c *sandbox.Cluster, condition string, fragments ...
 	must(t, err)
 }
 
-func TestAVariableReachesNoOtherNamespace(t *testing.T) {
+func TestAVariableReachesNoOtherNamespaceWithoutConsent(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), sandboxtest.Shared(t)
 	n, c := newNeighbour(t, s), newBareCluster(t, s, "tenant")
@@ -89,12 +89,10 @@ func TestAVariableReachesNoOtherNamespace(t *testing.T) {
 	must(t, err)
 
 	for _, tc := range []struct{ variable, value string }{
-		{"registryAuth", `pullSecrets: [{name: pull-secret, namespace: NS}]`},
 		{"registryAuth", `pullSecrets: [{name: NS/pull-secret}]`},
 		{"registryAuth", `pullSecrets: [{name: ../../NS/secrets/pull-secret}]`},
-		{"registryAuth", `certificateAuthorities: [{registry: localhost, secret: {name: clouds, namespace: NS}}]`},
 		{"registryAuth", `certificateAuthorities: [{registry: localhost, secret: {name: NS/clouds}}]`},
-		{"cloudConfig", `source: {name: clouds, namespace: NS}`},
+		{"registryAuth", `pullSecrets: [{name: pull-secret, namespace: ../NS}]`},
 		{"cloudConfig", `source: {name: NS/clouds}`},
 	} {
 		t.Run(tc.variable+" with "+tc.value+" is refused", func(t *testing.T) {
@@ -103,6 +101,19 @@ func TestAVariableReachesNoOtherNamespace(t *testing.T) {
 				t.Errorf("got the error %v", err)
 			}
 		})
+	}
+
+	t.Log("A source that is not shared gets the answer of one that does not exist.")
+	for _, tc := range []struct{ variable, value, name, field string }{
+		{"registryAuth", `pullSecrets: [SOURCE]`, "pull-secret", "registryAuth.pullSecrets"},
+		{"registryAuth", `pullSecrets: [SOURCE]`, "absent", "registryAuth.pullSecrets"},
+		{"registryAuth", `certificateAuthorities: [{registry: localhost, secret: SOURCE}]`, "clouds", "registryAuth.certificateAuthorities"},
+		{"cloudConfig", `source: SOURCE`, "clouds", "cloudConfig.source"},
+	} {
+		must(t, c.SetVariable(ctx, tc.variable, strings.Replace(tc.value, "SOURCE", "{name: "+tc.name+", namespace: "+n.Namespace+"}", 1)))
+		waitFalse(t, c, v1alpha1.NodeCredentialsReadyCondition, v1alpha1.SourceMissingReason,
+			fmt.Sprintf("Secret %s/%s does not exist or is not shared with the namespace %s, but %s", n.Namespace, tc.name, c.Namespace, tc.field))
+		must(t, c.SetVariable(ctx, "registryAuth", "{}"))
 	}
 
 	if !askedForSecrets(t, s, s.Latchkey, c.Namespace) {
