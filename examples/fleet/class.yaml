@@ -6,6 +6,8 @@ kind: ClusterClass
 metadata:
   name: fleet
   namespace: platform
+  annotations:
+    latchkey.cluster.x-k8s.io/wave-namespaces: fleet=main
 spec:
   infrastructure:
     templateRef:

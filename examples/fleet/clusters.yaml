@@ -10,6 +10,7 @@ kind: Cluster
 metadata:
   name: shop
   namespace: team-a
+  labels: {latchkey.cluster.x-k8s.io/wave: "1"}
 spec:
   topology:
     classRef: {name: fleet, namespace: platform}
@@ -30,6 +31,7 @@ kind: Cluster
 metadata:
   name: search
   namespace: team-b
+  labels: {latchkey.cluster.x-k8s.io/wave: "2"}
 spec:
   topology:
     classRef: {name: fleet, namespace: platform}
@@ -50,6 +52,7 @@ kind: Cluster
 metadata:
   name: billing
   namespace: team-c
+  labels: {latchkey.cluster.x-k8s.io/wave: "3"}
 spec:
   topology:
     classRef: {name: fleet, namespace: platform}

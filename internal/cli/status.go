@@ -131,6 +131,11 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	if err := o.print(cmd.OutOrStdout(), reports, len(args) > 0); err != nil {
 		return err
 	}
+	for _, r := range reports {
+		if len(args) == 0 && status.Goal(o.goal) == status.Delivered && !r.HasLogins() {
+			warn(cmd, []string{fmt.Sprintf("Cluster %s/%s is left out: it has no registryAuth, so Latchkey does not know which logins its nodes have.", r.Namespace, r.Name)})
+		}
+	}
 	switch missing, hopeless := o.missing(reports); {
 	case hopeless:
 		return errors.New(missing)
@@ -148,6 +153,10 @@ func (o *statusOptions) missing(reports []*status.Report) (missing string, hopel
 	}
 	if len(reports) == 0 && o.goal != "" {
 		return "no Cluster here sets any of Latchkey's variables", true
+	}
+	// In a fleet, a Cluster without registryAuth has no login from Latchkey to wait for.
+	if served := slices.DeleteFunc(slices.Clone(reports), func(r *status.Report) bool { return !r.HasLogins() }); goal == status.Delivered && len(served) > 0 {
+		reports = served
 	}
 	for _, r := range reports {
 		if why, never := r.Missing(goal); never {

@@ -42,7 +42,8 @@ func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, 
 	if err != nil {
 		return v, err
 	}
-	l := &loader{View: v, reader: reader, class: class, clouds: clouds}
+	v.Class = class
+	l := &loader{View: v, reader: reader, clouds: clouds}
 	for _, load := range []func(context.Context) error{l.loadInfrastructure, l.loadControlPlane, l.loadMachineDeployments, l.loadMachinePools} {
 		if err := load(ctx); err != nil {
 			return v, err
@@ -74,7 +75,6 @@ func LoadMachines(ctx context.Context, reader client.Reader, object *clusterv1.C
 type loader struct {
 	*View
 	reader client.Reader
-	class  *clusterv1.ClusterClass
 	clouds Clouds
 }
 
@@ -165,15 +165,15 @@ func (l *loader) machinePoolTemplates(ctx context.Context, p *Pool) ([]*topology
 	declared := l.Cluster.Spec.Topology.Workers.MachinePools
 	className := declared[slices.IndexFunc(declared, func(mp clusterv1.MachinePoolTopology) bool { return mp.Name == p.Name })].Class
 	var templates []*topology.Object
-	for i := range l.class.Spec.Workers.MachinePools {
-		class := &l.class.Spec.Workers.MachinePools[i]
+	for i := range l.Class.Spec.Workers.MachinePools {
+		class := &l.Class.Spec.Workers.MachinePools[i]
 		if class.Class != className {
 			continue
 		}
 		for _, ref := range []clusterv1.ClusterClassTemplateReference{class.Infrastructure.TemplateRef, class.Bootstrap.TemplateRef} {
-			read, err := external.Get(ctx, l.reader, ref.ToObjectReference(l.class.Namespace))
+			read, err := external.Get(ctx, l.reader, ref.ToObjectReference(l.Class.Namespace))
 			if err != nil {
-				return nil, readFailed(err, ref.Kind, client.ObjectKey{Namespace: l.class.Namespace, Name: ref.Name})
+				return nil, readFailed(err, ref.Kind, client.ObjectKey{Namespace: l.Class.Namespace, Name: ref.Name})
 			}
 			templates = append(templates, &topology.Object{})
 			if err := fillFrom(read, templates[len(templates)-1]); err != nil {

@@ -21,6 +21,8 @@ type View struct {
 	Cluster *clusterv1.Cluster
 	// Topology is nil, and there are no pools, if the Cluster does not use Latchkey.
 	Topology *topology.Cluster
+	// Class is the one that the topology was read with. Only Load sets it.
+	Class *clusterv1.ClusterClass
 	// Pools are the topology's. External stands for the Windows nodes that belong to none of them.
 	Pools    []*Pool
 	External *Pool

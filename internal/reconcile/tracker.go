@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,13 +30,22 @@ type sourceKey struct {
 	client.ObjectKey
 }
 
-// watch adds the watches on those kinds. They see metadata only.
+// watch adds the watches on those kinds, which see metadata only, and on the Clusters that a pass follows.
 func (t *tracker) watch(b *builder.Builder) {
-	for _, kind := range []string{"Secret", "ConfigMap", "Namespace"} {
-		b.Watches(source.MetadataOf(kind), handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
+	readers := func(kind string) handler.EventHandler {
+		return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
 			return t.requests(sourceKey{kind, client.ObjectKeyFromObject(o)})
-		}), builder.WithPredicates(predicate.ResourceVersionChangedPredicate{}))
+		})
 	}
+	for _, kind := range []string{source.SecretKind, source.ConfigMapKind, "Namespace"} {
+		b.Watches(source.MetadataOf(kind), readers(kind), builder.WithPredicates(predicate.ResourceVersionChangedPredicate{}))
+	}
+	b.Watches(&clusterv1.Cluster{}, readers(clusterv1.ClusterKind), builder.WithPredicates(clusterChanged(nil)))
+}
+
+// Follow makes the next change to another Cluster's spec or metadata wake this one.
+func (p *Pass) Follow(other *clusterv1.Cluster) {
+	p.controller.sources.track(p.Key, sourceKey{clusterv1.ClusterKind, client.ObjectKeyFromObject(other)})
 }
 
 // client returns a client that records the sources of one pass.

@@ -28,10 +28,19 @@ func NamespaceLabels(ctx context.Context, reader client.Reader, namespace string
 	return labels.Merge(object.Labels, labels.Set{corev1.LabelMetadataName: namespace}), nil
 }
 
-// allows takes an empty selector to mean nobody, since that is what a template leaves of a missing value.
-func allows(source client.Object, namespace labels.Set) bool {
-	selector, err := labels.Parse(source.GetAnnotations()[v1alpha1.AllowedNamespacesAnnotation])
-	return err == nil && !selector.Empty() && selector.Matches(namespace)
+// Selector returns the label selector in an owner's annotation, or nil if that selects nobody. An empty one
+// does, since that is what a template leaves of a missing value.
+func Selector(owner client.Object, annotation string) labels.Selector {
+	if selector, err := labels.Parse(owner.GetAnnotations()[annotation]); err == nil && !selector.Empty() {
+		return selector
+	}
+	return nil
+}
+
+// Selects reports whether an owner's annotation selects the namespace.
+func Selects(owner client.Object, annotation string, namespace labels.Set) bool {
+	selector := Selector(owner, annotation)
+	return selector != nil && selector.Matches(namespace)
 }
 
 // getShared reads a source in another namespace. Without its owner's consent the answer is the same whether or not
@@ -45,7 +54,7 @@ func (s *Set) getShared(ctx context.Context, kind string, key client.ObjectKey, 
 		if err := s.reader.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("reading %s %s, whose namespace must be one that Latchkey serves: %w", kind, key, err)
 		}
-		if !allows(object, namespace) {
+		if !Selects(object, v1alpha1.AllowedNamespacesAnnotation, namespace) {
 			return problem.New(v1alpha1.SourceMissingReason,
 				"%s %s does not exist or is not shared with the namespace %s, but %s names it. Have its owner annotate it with %s and a label selector, such as %s=%s.",
 				kind, key, s.namespace, field, v1alpha1.AllowedNamespacesAnnotation, corev1.LabelMetadataName, s.namespace)

@@ -6,6 +6,7 @@ package source
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,12 +37,43 @@ func NewSet(reader client.Reader, namespace string) *Set {
 	}
 }
 
+// The kinds of source.
+const (
+	SecretKind    = "Secret"
+	ConfigMapKind = "ConfigMap"
+)
+
+// Ref is a source, and the field that names it.
+type Ref struct{ Kind, Namespace, Name, Field string }
+
+func (r Ref) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
+
+// Object is Secret or ConfigMap, by the reference's kind.
+func (s *Set) Object(ctx context.Context, ref Ref) (client.Object, error) {
+	if ref.Kind == ConfigMapKind {
+		return s.ConfigMap(ctx, ref.Namespace, ref.Name, ref.Field)
+	}
+	return s.Secret(ctx, ref.Namespace, ref.Name, ref.Field)
+}
+
+// Content returns the data of a Secret or a ConfigMap, in a form to compare.
+func Content(object client.Object) (content []byte) {
+	// Maps of strings and bytes always encode.
+	switch o := object.(type) {
+	case *corev1.Secret:
+		content, _ = json.Marshal(o.Data) //nolint:errchkjson
+	case *corev1.ConfigMap:
+		content, _ = json.Marshal(corev1.ConfigMap{Data: o.Data, BinaryData: o.BinaryData}) //nolint:errchkjson
+	}
+	return content
+}
+
 // Secret returns a Secret. No namespace means the Cluster's. One that cannot be had is a Problem that names the field that asked for it.
 func (s *Set) Secret(ctx context.Context, namespace, name, field string) (*corev1.Secret, error) {
 	key := client.ObjectKey{Namespace: cmp.Or(namespace, s.namespace), Name: name}
 	if s.secrets[key] == nil {
 		secret := &corev1.Secret{}
-		if err := s.get(ctx, "Secret", key, field, secret); err != nil {
+		if err := s.get(ctx, SecretKind, key, field, secret); err != nil {
 			return nil, err
 		}
 		s.secrets[key] = secret
@@ -54,7 +86,7 @@ func (s *Set) ConfigMap(ctx context.Context, namespace, name, field string) (*co
 	key := client.ObjectKey{Namespace: cmp.Or(namespace, s.namespace), Name: name}
 	if s.configMaps[key] == nil {
 		configMap := &corev1.ConfigMap{}
-		if err := s.get(ctx, "ConfigMap", key, field, configMap); err != nil {
+		if err := s.get(ctx, ConfigMapKind, key, field, configMap); err != nil {
 			return nil, err
 		}
 		s.configMaps[key] = configMap

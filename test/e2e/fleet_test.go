@@ -92,9 +92,7 @@ func TestASharedSecretServesOnlyWhileItsOwnerConsents(t *testing.T) {
 	}
 	const refusal = "does not exist or is not shared"
 	share := func() {
-		change(t, s, client.ObjectKey{Namespace: owner.Namespace, Name: "pull-secret"}, &corev1.Secret{}, func(secret *corev1.Secret) {
-			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.AllowedNamespacesAnnotation, "fleet=main")
-		})
+		must(t, owner.AnnotateSecret(ctx, "pull-secret", map[string]string{v1alpha1.AllowedNamespacesAnnotation: "fleet=main"}))
 	}
 	label := func(fleet string) {
 		change(t, s, client.ObjectKey{Name: c.Namespace}, &corev1.Namespace{}, func(n *corev1.Namespace) { n.Labels["fleet"] = fleet })

@@ -227,6 +227,14 @@ func (c *Cluster) PutPullSecret(ctx context.Context, name, host, user, password 
 	return c.PutSecret(ctx, name, map[string]string{corev1.DockerConfigJsonKey: string(config)})
 }
 
+// AnnotateSecret adds annotations to a Secret in the Cluster's namespace.
+func (c *Cluster) AnnotateSecret(ctx context.Context, name string, annotations map[string]string) error {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name}}
+	before := secret.DeepCopy()
+	secret.Annotations = annotations
+	return c.sandbox.Client.Patch(ctx, secret, client.MergeFrom(before))
+}
+
 // DeleteSecret deletes a Secret in the Cluster's namespace.
 func (c *Cluster) DeleteSecret(ctx context.Context, name string) error {
 	if err := c.sandbox.Client.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name}}); err != nil {

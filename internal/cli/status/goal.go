@@ -56,6 +56,9 @@ func (report *Report) Missing(goal Goal) (missing string, hopeless bool) {
 	return "", false
 }
 
+// HasLogins is false for a Cluster that is known to have no registryAuth.
+func (report *Report) HasLogins() bool { return !report.noLogins }
+
 // Attention lists the conditions that are not healthy, or that leave something unchecked.
 func (report *Report) Attention() (list []metav1.Condition) {
 	for _, c := range report.Conditions {

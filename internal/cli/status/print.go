@@ -15,13 +15,23 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 )
 
-const none = "-"
+const (
+	none = "-"
+	// waveColumn is where a fleet with waves gets its two further columns.
+	waveColumn = 7
+)
 
 // Headline says in one line how the Cluster stands.
 func (report *Report) Headline() string {
 	line := fmt.Sprintf("Cluster %s/%s: %s", report.Namespace, report.Name, report.state())
 	if report.Upgrading {
 		line += ", upgrading to " + report.Version
+	}
+	if report.Wave != "" {
+		line += ", in wave " + report.Wave
+	}
+	if report.WaitsFor != "" {
+		line += ", waiting for " + report.WaitsFor
 	}
 	if n := report.Nodes; n != nil {
 		line += fmt.Sprintf(" (%d verified, %d pending, %d failed)", n.Verified, n.Pending, n.Failed)
@@ -85,6 +95,10 @@ func (r *Row) cells(wide bool, now time.Time) []string {
 // Fleet returns a table with one row for each Cluster, and their sum.
 func Fleet(reports []*Report, wide bool) string {
 	cells := [][]string{{"NAMESPACE", "CLUSTER", "VERSION", "GATE", "VERIFIED", "FAILED", "CURRENT REVISION", "REASON", "ATTENTION"}}
+	waves := slices.ContainsFunc(reports, func(r *Report) bool { return r.Wave != "" })
+	if waves {
+		cells[0] = slices.Insert(cells[0], waveColumn, "WAVE", "WAITS FOR")
+	}
 	if wide {
 		cells[0] = append(cells[0], "MESSAGE")
 	}
@@ -98,6 +112,9 @@ func Fleet(reports []*Report, wide bool) string {
 			current = fmt.Sprintf("%d/%d", d.Current, d.Total)
 		}
 		row := []string{r.Namespace, r.Name, r.Version, r.state(), verified, failed, current, r.Reason, r.attention()}
+		if waves {
+			row = slices.Insert(row, waveColumn, r.Wave, r.WaitsFor)
+		}
 		if wide {
 			row = append(row, r.Message)
 		}
@@ -111,8 +128,11 @@ func Fleet(reports []*Report, wide bool) string {
 
 // Sum says in one line how a fleet stands.
 func Sum(reports []*Report) string {
-	var held, verified, checked, current, served int
+	var held, verified, checked, current, served, waiting int
 	for _, r := range reports {
+		if r.WaitsFor != "" {
+			waiting++
+		}
 		if r.Held {
 			held++
 		}
@@ -126,6 +146,9 @@ func Sum(reports []*Report) string {
 	line := fmt.Sprintf("%d of %d Clusters held, %d of %d nodes verified", held, len(reports), verified, checked)
 	if served > 0 {
 		line += fmt.Sprintf(", %d of %d on the current revision", current, served)
+	}
+	if waiting > 0 {
+		line += fmt.Sprintf(", %d Clusters waiting for a lower wave", waiting)
 	}
 	return line
 }

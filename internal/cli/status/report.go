@@ -43,6 +43,9 @@ type Report struct {
 	Delivered bool   `json:"delivered"`
 	Reason    string `json:"reason"`
 	Message   string `json:"message"`
+	// Wave is the Cluster's label. WaitsFor is a Cluster of a lower wave, by name if the caller may list it.
+	Wave     string `json:"wave,omitempty"`
+	WaitsFor string `json:"waitsFor,omitempty"`
 	// Warnings hold nothing.
 	Warnings []string `json:"warnings,omitempty"`
 
@@ -98,6 +101,8 @@ type Reporter struct {
 	Deriver    derive.Deriver
 	// Nodes lists a workload cluster's nodes.
 	Nodes NodeLister
+
+	names clusterNames
 }
 
 // Report returns how the Cluster stands. For a caller who may not read Secrets it goes by the conditions.
@@ -168,9 +173,14 @@ func (r *Reporter) confirmDelivery(ctx context.Context, report *Report, v *clust
 	if !v.Topology.Uses(v1alpha1.RegistryAuthVariable) {
 		return nil
 	}
-	_, current, err := ledger.Read(ctx, r.Management, r.Deriver, v)
+	l, current, err := ledger.Read(ctx, r.Management, r.Deriver, v)
 	if err != nil && problem.As(err) == nil {
 		return err
+	}
+	if l != nil {
+		if wait, ok := l.Waiting(current); ok && wait.Cluster != "" {
+			report.WaitsFor = cmp.Or(r.names.of(ctx, r.Management, wait.Cluster), lowerWave)
+		}
 	}
 	c := cluster.Condition(v.Cluster, live.Condition.Type)
 	if err == nil && c != nil && live.IsAbout(c, current) {
@@ -185,7 +195,7 @@ func (r *Reporter) confirmDelivery(ctx context.Context, report *Report, v *clust
 func newReport(object *clusterv1.Cluster) *Report {
 	report := &Report{
 		Namespace: object.Namespace, Name: object.Name, Version: object.Spec.Topology.Version, Upgrading: upgrading(object),
-		Reason: v1alpha1.NotRequiredReason, Message: "The Cluster has no pull check.",
+		Reason: v1alpha1.NotRequiredReason, Message: "The Cluster has no pull check.", Wave: object.Labels[v1alpha1.WaveLabel],
 	}
 	// A class's default shows on the Cluster only by its condition.
 	report.noLogins = !cluster.Names(object, v1alpha1.RegistryAuthVariable) && !conditions.Has(object, live.Condition.Type)
@@ -195,6 +205,9 @@ func newReport(object *clusterv1.Cluster) *Report {
 	for _, c := range object.Status.Conditions {
 		if slices.Contains(features.ConditionTypes(), c.Type) {
 			report.Conditions = append(report.Conditions, c)
+		}
+		if c.Reason == v1alpha1.WaitingForWaveReason || c.Reason == v1alpha1.WaveStoppedReason {
+			report.WaitsFor = lowerWave
 		}
 	}
 	if c := conditions.Get(object, live.Condition.Type); c != nil {

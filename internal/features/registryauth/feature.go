@@ -1,8 +1,8 @@
 // Package registryauth is the variable registryAuth: logins, mirrors and certificate authorities on nodes.
 //
 // Below it, package registry renders the settings as files. Package revision decides which version of them
-// each consumer gets, and ledger stores that. Package registrycheck tries them from the management cluster,
-// and live brings them to running nodes through the pods of package updater.
+// each consumer gets, and ledger stores that. Package wave orders a change across Clusters, registrycheck tries it
+// from the management cluster, and live brings it to running nodes through the pods of package updater.
 package registryauth
 
 import (

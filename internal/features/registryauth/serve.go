@@ -3,11 +3,13 @@ package registryauth
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -19,6 +21,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registrycheck"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/wave"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
@@ -32,8 +35,11 @@ type server struct{ checker *registrycheck.Checker }
 func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, secret *corev1.Secret, result *derive.Result) error {
 	l, pools := ledger.Open(secret), ledger.Pools(p.Deriver, v)
 	l.Retry(ledger.Attempt(p.Cluster), p.Now)
-	latest := map[*cluster.Pool]revision.ID{}
-	known := sets.KeySet(l.Revisions)
+	waves, err := wave.Read(ctx, p, v, pools, l, result.Sources)
+	if err != nil {
+		return err
+	}
+	candidates, known := map[string]revision.Candidate{}, sets.KeySet(l.Revisions)
 	for _, pool := range pools {
 		// A source that cannot be used, or is too large, makes no revision.
 		if result.Entries[ledger.Key(pool)] == nil {
@@ -43,17 +49,21 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 		if err != nil {
 			return err
 		}
-		latest[pool] = l.AddSettings(k, p.Now)
+		candidates[pool.ID()] = revision.Candidate{ID: l.AddSettings(k, p.Now), Content: waves.Content(pool.ID())}
 	}
 	for _, pool := range pools {
 		adopt(l, v, pool, secret)
+	}
+	latest := l.Admit(candidates, func(origin string) *revision.Wait { return waves.Lower(ctx, origin) })
+	if result.Err = cmp.Or(result.Err, waveProblem(ctx, waves, l, p.Cluster)); waves.Err != nil {
+		return waves.Err
 	}
 
 	findings, on := s.checker.Findings(p, v, l, latest)
 	// Known pools come first, since a new one starts from where they stand.
 	for _, isNew := range []bool{false, true} {
 		for _, pool := range pools {
-			record, id := l.Pools[pool.ID()], latest[pool]
+			record, id := l.Pools[pool.ID()], latest[pool.ID()]
 			// A new revision is not even recorded until the registries have answered, unless the Cluster is new.
 			if _, answered := findings[id]; on && !answered && !known.Has(id) && (record != nil || known.Len() > 0) {
 				id = ""
@@ -74,6 +84,25 @@ func (s *server) serve(ctx context.Context, p *reconcile.Pass, v *cluster.View, 
 	}
 	l.Advance(nil, p.Now)
 	publish(l, v, pools, secret, result)
+	result.Notes = append(result.Notes, waves.Publish(l, secret)...)
+	return nil
+}
+
+// waveProblem is what holds a new Cluster's creation. One that has a revision to serve meanwhile has no Problem.
+func waveProblem(ctx context.Context, waves *wave.Waves, l *ledger.Ledger, object *clusterv1.Cluster) error {
+	if _, _, err := wave.Of(object); err != nil {
+		return err
+	}
+	for _, pool := range slices.Sorted(maps.Keys(l.Waits)) {
+		if wait := l.Waits[pool]; wait.Unserved {
+			return problem.New(v1alpha1.WaveStoppedReason, "New machines of %s wait, having no earlier revision. %s", pool, wait.Cause)
+		}
+	}
+	if len(l.Pools) == 0 && !object.Spec.ControlPlaneRef.IsDefined() {
+		if wait := waves.Stopped(ctx); wait != nil {
+			return problem.New(v1alpha1.WaveStoppedReason, "%s", wait.Cause)
+		}
+	}
 	return nil
 }
 
@@ -127,6 +156,9 @@ func publish(l *ledger.Ledger, v *cluster.View, pools []*cluster.Pool, secret *c
 			result.Entries[key] = &derive.Entry{Packed: node.Pack(key, bundle), Revision: store.Revision{ID: name, LoginsSince: l.Revisions[record.Served].LoginsSince}}
 		}
 		behind = behind || record.Served != record.Latest
+		if wait, ok := l.Waits[pool.ID()]; ok {
+			result.Notes = append(result.Notes, "New machines keep the old registry settings. "+wait.Cause)
+		}
 	}
 	for _, key := range l.Save() {
 		result.Entries[key] = &derive.Entry{Packed: secret.Data[key]}
@@ -146,7 +178,7 @@ func holdUpgrade(ctx context.Context, reader client.Reader, d derive.Deriver, v 
 		return "", err
 	}
 	for pool, id := range current {
-		if l.Pools[pool] == nil || l.Pools[pool].Latest != id {
+		if !l.Knows(pool, id) {
 			return "Waiting for Latchkey to check the registry settings, which have changed", nil
 		}
 	}

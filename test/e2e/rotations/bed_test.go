@@ -53,6 +53,8 @@ type bed struct {
 	first string
 	// unchecked switches the registry check off, so that only nodes can find a fault.
 	unchecked bool
+	// wave is its label, if it has one.
+	wave string
 	// stall makes kubelets ignore probes.
 	stall atomic.Bool
 
@@ -69,7 +71,7 @@ func newBed(t *testing.T) *bed {
 
 func newBedOn(t *testing.T, s *sandbox.Sandbox) *bed {
 	t.Helper()
-	b := &bed{t: t, s: s, Cluster: sandboxtest.NewCluster(t, s, "demo"), reached: map[string]sets.Set[string]{}}
+	b := &bed{t: t, s: s, Cluster: sandboxtest.NewCluster(t, s, "demo")}
 	var err error
 	b.registry, err = testregistry.Start(testregistry.Options{CA: s.Registry.CA()})
 	b.must(err)
@@ -129,9 +131,14 @@ func (b *bed) create(pools ...sandbox.Pool) {
 	if b.auth.Delivery.ToRunningNodes() {
 		b.must(b.Workload.RunUpdaters())
 	}
-	b.must(b.Create(b.t.Context(), sandbox.Spec{Pools: pools, Variables: sandbox.Variables{"registryAuth": b.auth, "pullCheck": b.check}, EditCluster: func(c *clusterv1.Cluster) {
-		metav1.SetMetaDataAnnotation(&c.ObjectMeta, v1alpha1.EarlyWarningAnnotation, strconv.FormatBool(!b.unchecked))
-	}}))
+	b.must(b.Create(b.t.Context(), sandbox.Spec{Pools: pools, Variables: sandbox.Variables{"registryAuth": b.auth, "pullCheck": b.check}, EditCluster: b.editCluster}))
+}
+
+func (b *bed) editCluster(c *clusterv1.Cluster) {
+	metav1.SetMetaDataAnnotation(&c.ObjectMeta, v1alpha1.EarlyWarningAnnotation, strconv.FormatBool(!b.unchecked))
+	if b.wave != "" {
+		metav1.SetMetaDataLabel(&c.ObjectMeta, v1alpha1.WaveLabel, b.wave)
+	}
 }
 
 func (b *bed) passwordOn(n *sandbox.Node) string {
@@ -148,6 +155,9 @@ func (b *bed) passwordOn(n *sandbox.Node) string {
 func (b *bed) note(n *sandbox.Node) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.reached == nil {
+		b.reached = map[string]sets.Set[string]{}
+	}
 	password := b.passwordOn(n)
 	b.reached[password] = sets.New(n.Name).Union(b.reached[password])
 }

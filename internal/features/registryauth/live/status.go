@@ -117,7 +117,7 @@ func (d *delivery) condition(current ledger.Current, fault error) reconcile.Outc
 func (d *delivery) outcome(t *tally, current ledger.Current, fault error) reconcile.Outcome {
 	offered := true
 	for pool, id := range current {
-		offered = offered && d.ledger.Pools[pool] != nil && d.ledger.Pools[pool].Latest == id
+		offered = offered && d.ledger.Knows(pool, id)
 	}
 	if ready := cluster.Condition(d.Cluster, v1alpha1.NodeCredentialsReadyCondition); fault == nil && !offered && ready != nil &&
 		ready.Status == metav1.ConditionFalse && !proof.AboutARevision(ready.Reason) {
@@ -129,11 +129,16 @@ func (d *delivery) outcome(t *tally, current ledger.Current, fault error) reconc
 			problem.List(t.noUpdater), updater.Namespace)
 	}
 
+	wait, waits := d.ledger.Waiting(current)
 	switch reason, message := d.ledger.Hold(); {
 	case fault != nil:
 		return reconcile.False(problem.As(fault).Reason, "The sources cannot be delivered. "+fault.Error())
 	case offered && reason != "":
 		return reconcile.False(reason, message)
+	case waits && wait.Stopped:
+		return reconcile.False(v1alpha1.WaveStoppedReason, wait.Cause)
+	case waits:
+		return reconcile.False(v1alpha1.WaitingForWaveReason, wait.Cause)
 	case t.failed != nil:
 		return reconcile.False(v1alpha1.DeliveryBlockedReason, fmt.Sprintf(
 			"The installer failed on node %s: %s. Mend or replace the node, and give the annotation %s a new value to try again.",

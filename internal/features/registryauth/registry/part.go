@@ -4,6 +4,8 @@ package registry
 
 import (
 	"context"
+	"regexp"
+	"slices"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
@@ -68,6 +70,25 @@ func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
 	return b
 }
 
+// NeedsRestart reports whether two settings differ in what the pool's containerd, or its RKE2, reads only when it starts.
+func NeedsRestart(before, after *Keyring, p *topology.Pool) bool {
+	readAtStart := func(k *Keyring) []node.Record {
+		b := k.Bundle(p)
+		return slices.DeleteFunc(slices.Clone(b.Records), func(r node.Record) bool {
+			if r.Kind == node.ContainerdLoginRecord {
+				return slices.ContainsFunc(b.Records, func(m node.Record) bool { return m.Kind == node.MirrorLoginRecord && m.Fields[0] == r.Fields[1] })
+			}
+			return r.Kind != node.ContainerdKeyRecord && r.Kind != node.ServiceFileRecord && r.Kind != node.RKE2FileRecord
+		})
+	}
+	// The padding of a table depends on the mirrors, and means nothing.
+	return !slices.EqualFunc(readAtStart(before), readAtStart(after), func(a, b node.Record) bool {
+		return slices.EqualFunc(a.Fields, b.Fields, func(x, y string) bool { return padding.ReplaceAllString(x, "\n") == padding.ReplaceAllString(y, "\n") })
+	})
+}
+
+var padding = regexp.MustCompile(` +\n`)
+
 func (k *Keyring) forPool(p *topology.Pool) *Keyring {
 	own := *k
 	own.system = systemScopes(p)
@@ -76,7 +97,7 @@ func (k *Keyring) forPool(p *topology.Pool) *Keyring {
 
 // CheckSources reads every source that the variable names, whichever nodes it is for.
 func CheckSources(ctx context.Context, v *v1alpha1.RegistryAuth, sources *source.Set) error {
-	_, err := load(ctx, v, func(v1alpha1.Nodes) bool { return true }, sources)
+	_, err := load(ctx, v, anyNodes, sources)
 	return err
 }
 

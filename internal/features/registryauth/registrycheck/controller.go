@@ -70,7 +70,7 @@ func (c *Checker) inRound(p *reconcile.Pass, retried time.Time, ask func(*round)
 
 // Findings returns what the registries say about the ledger's revisions and about the pools' latest, or false
 // if the check is off. It leaves out those for which an answer is on its way, and those that are judged against them.
-func (c *Checker) Findings(p *reconcile.Pass, v *cluster.View, l *ledger.Ledger, latest map[*cluster.Pool]revision.ID) (map[revision.ID][]revision.Finding, bool) {
+func (c *Checker) Findings(p *reconcile.Pass, v *cluster.View, l *ledger.Ledger, latest map[string]revision.ID) (map[revision.ID][]revision.Finding, bool) {
 	if !c.covers(p.Cluster) {
 		return nil, false
 	}
@@ -78,7 +78,7 @@ func (c *Checker) Findings(p *reconcile.Pass, v *cluster.View, l *ledger.Ledger,
 	advisor := p.Deriver.Input(v.Topology).Advisor()
 	c.inRound(p, l.Retried, func(r *round) {
 		for _, pool := range ledger.Pools(p.Deriver, v) {
-			ids := sets.New(latest[pool])
+			ids := sets.New(latest[pool.ID()])
 			record := l.Pools[pool.ID()]
 			if record != nil {
 				ids.Insert(record.IDs()...)

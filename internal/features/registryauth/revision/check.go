@@ -71,12 +71,17 @@ func (s *State) judge(id ID, findings map[ID][]Finding, accepted sets.Set[string
 		if id != p.Latest && id != p.Next && id != p.Served || before == "" && !p.Replaced {
 			continue
 		}
+		var rejection *Rejection
 		for _, f := range findings[id] {
 			// A login that has worked and is in use makes its revision one that is known to fail.
 			if f.Answer == platform.Refused && (id != p.Served || !accepted.Has(f.Question)) && counts(f, findings[before], before != "", accepted) {
-				r.Rejection = &Rejection{By: ByRegistry, Cause: f.Fault, Changes: append(s.changes(p, id), f.Question), Attempt: s.Attempt}
-				return
+				rejection = cmp.Or(rejection, &Rejection{By: ByRegistry, Cause: f.Fault, Changes: append(s.changes(p, id), f.Question), Attempt: s.Attempt})
+				rejection.Refused = sets.List(sets.New(rejection.Refused...).Insert(f.Question))
 			}
+		}
+		if rejection != nil {
+			r.Rejection = rejection
+			return
 		}
 	}
 	// Silence is no verdict, so it lifts a rejection only if the user has asked for another try.

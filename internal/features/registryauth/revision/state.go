@@ -1,8 +1,8 @@
 // Package revision decides which version of a pool's registry settings each consumer gets.
 //
-//	sources -> latest -> registry check -> canary -> new machines, running nodes
-//	                          |               |
-//	                          +-- rejected <--+      (the stable revision keeps serving)
+//	sources -> wave -> latest -> registry check -> canary -> new machines, running nodes
+//	                                  |               |
+//	                                  +-- rejected <--+      (the stable revision keeps serving)
 //
 // It is pure: callers supply what they have seen and the time, and store the State.
 package revision
@@ -31,6 +31,8 @@ type State struct {
 	Revisions map[ID]*Revision `json:"revisions,omitempty"`
 	// Accepted holds each Finding.Subject and Finding.Question that a registry has accepted from the management cluster.
 	Accepted []string `json:"accepted,omitempty"`
+	// Waits are by pool, for those whose sources have content that a lower wave lacks.
+	Waits map[string]Wait `json:"waits,omitempty"`
 }
 
 // Traits are what the variables and the templates say about a pool.
@@ -77,6 +79,10 @@ type Revision struct {
 	// Logins is a digest of its logins alone, and LoginsSince is when those were first seen.
 	Logins      string    `json:"logins,omitempty"`
 	LoginsSince time.Time `json:"loginsSince,omitzero"`
+	// Content is what it was last derived from. Blameless lists, by origin, each Finding.Question that a registry
+	// was refusing before that origin's content came.
+	Content   Content             `json:"content,omitempty"`
+	Blameless map[string][]string `json:"blameless,omitempty"`
 
 	// Asked says that the registry check has run. Unchecked lists the hosts that have not accepted its logins.
 	Asked     bool     `json:"asked,omitempty"`
@@ -116,6 +122,8 @@ type Rejection struct {
 	Cause string `json:"cause"`
 	// Changes are the Items that are under suspicion, and the Finding.Question that a registry has refused.
 	Changes []string `json:"changes,omitempty"`
+	// Refused is every Finding.Question that counts against it, if a registry has rejected it.
+	Refused []string `json:"refused,omitempty"`
 	// Attempt is the State's at the time.
 	Attempt string `json:"attempt,omitempty"`
 }
@@ -152,10 +160,7 @@ func (s *State) Offer(pool string, traits Traits, latest ID) {
 	if p.Traits, p.Latest = traits, latest; !p.Live {
 		p.Running, p.Next = "", ""
 	}
-	if s.Pools == nil {
-		s.Pools = map[string]*Pool{}
-	}
-	s.Pools[pool] = p
+	put(&s.Pools, pool, p)
 }
 
 // Remove says that a pool has gone, or no longer gets registry settings.
@@ -256,10 +261,7 @@ func shared(a, b []string) []string { return sets.List(sets.New(a...).Intersecti
 
 // Adopt starts a pool from the revision that its machines have been getting.
 func (s *State) Adopt(pool string, traits Traits, served ID, replaced bool) {
-	if s.Pools == nil {
-		s.Pools = map[string]*Pool{}
-	}
-	s.Pools[pool] = &Pool{Traits: traits, Latest: served, Served: served, Replaced: replaced}
+	put(&s.Pools, pool, &Pool{Traits: traits, Latest: served, Served: served, Replaced: replaced})
 }
 
 // Restore says that a pool's running nodes hold a revision that passed its canary before this State began.

@@ -43,6 +43,9 @@ type world struct {
 	gap, upgrading                    bool
 	attempt, serial                   int
 
+	// lower stands for the lower waves of a Cluster that has a wave. Each part of an ID is then an origin, and a login.
+	lower func(origin string) *Wait
+
 	// reached holds the nodes that have had each revision.
 	reached map[ID]sets.Set[string]
 }
@@ -100,12 +103,21 @@ func (w *world) current() map[string]ID {
 // derive is a pass of the credentials controller.
 func (w *world) derive() {
 	w.Retry(strconv.Itoa(w.attempt), w.now)
+	candidates := map[string]Candidate{}
+	for name, id := range w.current() {
+		w.Add(id, &Revision{Items: strings.Split(string(id), "+"), Logins: string(id)})
+		candidates[name] = Candidate{ID: id, Content: Content{}}
+		for i, part := range w.Revisions[id].Items {
+			if w.lower != nil {
+				candidates[name].Content[strconv.Itoa(i)] = part
+			}
+		}
+	}
+	admitted := w.Admit(candidates, w.lower)
 	for _, isNew := range []bool{false, true} {
 		for _, p := range w.pools {
-			if record := w.Pools[p.name]; !p.gone && isNew == (record == nil || !record.Gone.IsZero()) {
-				id := w.sources[p.source]
-				w.Add(id, &Revision{Items: strings.Split(string(id), "+"), Logins: string(id)})
-				w.Offer(p.name, p.Traits, id)
+			if record := w.Pools[p.name]; admitted[p.name] != "" && isNew == (record == nil || !record.Gone.IsZero()) {
+				w.Offer(p.name, p.Traits, admitted[p.name])
 			}
 		}
 	}
@@ -116,14 +128,20 @@ func (w *world) derive() {
 	}
 	if w.check {
 		findings := map[ID][]Finding{}
-		for id := range w.Revisions {
-			f := Finding{Host: "host", Subject: "host", Question: string(id), Answer: platform.Accepted, Fault: "Refused."}
-			if w.registryDown {
-				f.Answer = platform.Unanswered
-			} else if w.kinds[id] == typo || w.revoked.Has(id) {
-				f.Answer = platform.Refused
+		for id, r := range w.Revisions {
+			logins := []string{string(id)}
+			if w.lower != nil {
+				logins = r.Items
 			}
-			findings[id] = []Finding{f}
+			for i, login := range logins {
+				f := Finding{Host: "host", Subject: "host" + strconv.Itoa(i), Question: login, Answer: platform.Accepted, Fault: "Refused."}
+				if w.registryDown {
+					f.Answer = platform.Unanswered
+				} else if w.kinds[ID(login)] == typo || w.revoked.Has(id) {
+					f.Answer = platform.Refused
+				}
+				findings[id] = append(findings[id], f)
+			}
 		}
 		w.Checked(findings)
 	} else {

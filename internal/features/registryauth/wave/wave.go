@@ -1,0 +1,228 @@
+// Package wave keeps new content of a shared source, or of a class's default, from a Cluster until the lower waves have it.
+//
+// Each Cluster in a wave says on its derived Secret how far each origin's content has come there. The others read
+// only that, from the cache. Package revision decides what it means for a pool.
+package wave
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/ledger"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/revision"
+	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
+	"github.com/capi-latchkey/latchkey/internal/source"
+	"github.com/capi-latchkey/latchkey/internal/store"
+)
+
+const (
+	// standingsAnnotation on the nodes' derived Secret holds a standing for each origin. Its name carries the format's version.
+	standingsAnnotation = v1alpha1.Prefix + "standings-v1"
+	// revisit is for the lower Clusters other than the one that is waited for, which alone wakes the waiting one.
+	revisit = time.Minute
+)
+
+type standing struct {
+	Version  string            `json:"version"`
+	Standing revision.Standing `json:"standing"`
+}
+
+// Of returns a Cluster's wave, or false if it has none. A label that is no number is a Problem.
+func Of(object *clusterv1.Cluster) (number uint64, ok bool, err error) {
+	label, ok := object.Labels[v1alpha1.WaveLabel]
+	if !ok {
+		return 0, false, nil
+	}
+	if number, err = strconv.ParseUint(label, 10, 64); err != nil {
+		return 0, false, problem.New(v1alpha1.TopologyInvalidReason,
+			"The Cluster's label %s is %q, so it takes no new registry settings. Make it a whole number, or remove it.", v1alpha1.WaveLabel, label)
+	}
+	return number, true, nil
+}
+
+// Waves is what one pass over a Cluster knows of the others.
+type Waves struct {
+	pass    *reconcile.Pass
+	origins map[string]*origin
+	answers map[string]*revision.Wait
+	// Err is the first read that failed.
+	Err error
+}
+
+// Read reads the origins of the pools' settings.
+func Read(ctx context.Context, p *reconcile.Pass, v *cluster.View, pools []*cluster.Pool, l *ledger.Ledger, sources *source.Set) (*Waves, error) {
+	origins, err := readOrigins(ctx, v, pools, l, sources)
+	return &Waves{pass: p, origins: origins, answers: map[string]*revision.Wait{}}, err
+}
+
+// Lower returns what keeps this Cluster from an origin's content, or nil.
+func (w *Waves) Lower(ctx context.Context, name string) *revision.Wait {
+	own, inWave, err := Of(w.pass.Cluster)
+	switch {
+	case err != nil:
+		return &revision.Wait{Cause: err.Error()}
+	case !inWave, strings.TrimSpace(w.pass.Cluster.Annotations[v1alpha1.SkipWaveAnnotation]) == w.token():
+		return nil
+	}
+	if _, asked := w.answers[name]; !asked {
+		w.answers[name], err = w.ask(ctx, own, name)
+		w.Err = cmp.Or(w.Err, err)
+	}
+	return w.answers[name]
+}
+
+// Stopped returns a lower wave's rejection of any origin's content, or nil.
+func (w *Waves) Stopped(ctx context.Context) *revision.Wait {
+	for _, name := range slices.Sorted(maps.Keys(w.origins)) {
+		if wait := w.Lower(ctx, name); wait != nil && wait.Stopped {
+			return wait
+		}
+	}
+	return nil
+}
+
+// token names the origins as they are now, so that a skip annotation that is left behind frees no later change.
+func (w *Waves) token() string {
+	var versions []byte
+	for _, name := range slices.Sorted(maps.Keys(w.origins)) {
+		versions = append(versions, w.origins[name].version...)
+	}
+	return store.Digest(nil, versions)
+}
+
+type member struct {
+	*clusterv1.Cluster
+	wave uint64
+}
+
+// below lists the running Clusters of the waves before that one, in order. They are the cache's own.
+func (w *Waves) below(ctx context.Context, own uint64) (members []member, err error) {
+	list := &clusterv1.ClusterList{}
+	if err := w.pass.Client.List(ctx, list, client.HasLabels{v1alpha1.WaveLabel}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing the Clusters that are in a wave: %w", err)
+	}
+	for i := range list.Items {
+		c := &list.Items[i]
+		if wave, ok, _ := Of(c); ok && wave < own && c.DeletionTimestamp.IsZero() && !annotations.IsPaused(c, c) {
+			members = append(members, member{c, wave})
+		}
+	}
+	slices.SortFunc(members, func(a, b member) int {
+		return cmp.Or(cmp.Compare(a.wave, b.wave), strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+	})
+	return members, nil
+}
+
+func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revision.Wait, err error) {
+	members, err := w.below(ctx, own)
+	if err != nil {
+		return nil, err
+	}
+	// Reading through the pass would make each of them wake this Cluster.
+	reader, o := w.pass.Env.Client, w.origins[name]
+	for _, m := range members {
+		is, err := standingOf(ctx, reader, m, name, o)
+		if err != nil {
+			return nil, err
+		}
+		if is == revision.Passed || is == revision.Pending && found != nil {
+			continue
+		}
+		if counts, err := w.counts(ctx, m, name); err != nil {
+			return nil, err
+		} else if !counts {
+			continue
+		}
+		// Now it should. It may have moved on since the first look.
+		if is, err = standingOf(ctx, w.pass.Client, m, name, o); err != nil {
+			return nil, err
+		} else if is == revision.Passed {
+			continue
+		}
+		w.pass.Follow(m.Cluster)
+		w.pass.Requeue(revisit)
+		if found = w.waitFor(m, name, is == revision.Stopped); found.Stopped {
+			break
+		}
+	}
+	return found, nil
+}
+
+// standingOf takes a Cluster that has no derived Secret to have no machines, and so nothing to try the content on.
+func standingOf(ctx context.Context, reader client.Reader, m member, name string, o *origin) (revision.Standing, error) {
+	secret, err := store.Nodes.Metadata(ctx, reader, m.Cluster)
+	if secret.ResourceVersion == "" {
+		return revision.Passed, err
+	}
+	var standings map[string]standing
+	// Its controller rewrites an annotation that is damaged.
+	_ = json.Unmarshal([]byte(secret.Annotations[standingsAnnotation]), &standings)
+	if s := standings[name]; s.Version == o.version && (s.Standing == revision.Passed || s.Standing == revision.Stopped) {
+		return s.Standing, nil
+	}
+	return revision.Pending, nil
+}
+
+// counts is the rule that keeps one tenant from stalling another. Beyond this Cluster's namespace and the origin's,
+// a Cluster counts only where the origin's owner says so.
+func (w *Waves) counts(ctx context.Context, m member, name string) (bool, error) {
+	if owner := w.origins[name].object; m.Namespace != w.pass.Cluster.Namespace && m.Namespace != owner.GetNamespace() {
+		namespace, err := source.NamespaceLabels(ctx, w.pass.Client, m.Namespace)
+		_, isClass := owner.(*clusterv1.ClusterClass)
+		if err != nil || !source.Selects(owner, v1alpha1.WaveNamespacesAnnotation, namespace) ||
+			!isClass && !source.Selects(owner, v1alpha1.AllowedNamespacesAnnotation, namespace) {
+			return false, err
+		}
+	}
+	return uses(ctx, w.pass.Client, m.Cluster, name)
+}
+
+func (w *Waves) waitFor(m member, name string, stopped bool) *revision.Wait {
+	who := fmt.Sprintf("Cluster %s/%s in wave %d", m.Namespace, m.Name, m.wave)
+	if m.Namespace != w.pass.Cluster.Namespace {
+		who = fmt.Sprintf("a Cluster of another namespace in wave %d", m.wave)
+	}
+	cause := fmt.Sprintf("The new content of %s waits for %s.", name, who)
+	if stopped {
+		cause = fmt.Sprintf("The newest content of %s is stopped, because %s has rejected a revision that has it. Correct the cause, which that Cluster's conditions give.", name, who)
+	}
+	return &revision.Wait{Stopped: stopped, Cluster: string(m.UID), Cause: fmt.Sprintf(
+		"%s To go ahead without it, annotate this Cluster with %s=%s.", cause, v1alpha1.SkipWaveAnnotation, w.token())}
+}
+
+// Publish tells the later waves how this Cluster stands. It returns what the user should know about its wave.
+func (w *Waves) Publish(l *ledger.Ledger, secret *corev1.Secret) (notes []string) {
+	delete(secret.Annotations, standingsAnnotation)
+	if _, ok, _ := Of(w.pass.Cluster); !ok {
+		return nil
+	}
+	standings := map[string]standing{}
+	for _, name := range slices.Sorted(maps.Keys(w.origins)) {
+		o := w.origins[name]
+		standings[name] = standing{Version: o.version, Standing: l.Standing(o.pools, name, o.digest)}
+		if o.object.GetNamespace() != w.pass.Cluster.Namespace && source.Selector(o.object, v1alpha1.WaveNamespacesAnnotation) == nil {
+			notes = append(notes, fmt.Sprintf("For %s, the waves of other namespaces do not count until its owner gives the annotation %s a label selector.",
+				name, v1alpha1.WaveNamespacesAnnotation))
+		}
+	}
+	// Strings always encode.
+	encoded, _ := json.Marshal(standings) //nolint:errchkjson
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, standingsAnnotation, string(encoded))
+	return notes
+}
