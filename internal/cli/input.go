@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,16 @@ type inputFlags struct {
 	pathFlags
 	paths              []string
 	namespace, cluster string
+	skipOthers         bool
+	// helm is the first file that was read and looks like a chart's template.
+	helm string
 }
 
 func (f *inputFlags) register(cmd *cobra.Command, usage string) {
 	f.add(cmd, &f.paths, "filename", "f", usage)
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the namespace of the objects that name none")
 	cmd.Flags().StringVar(&f.cluster, "cluster", "", "only the Cluster of this NAME or NAMESPACE/NAME")
+	cmd.Flags().BoolVar(&f.skipOthers, "skip-other-extensions", false, "go on without the patches of other extensions, which cannot run here")
 }
 
 // pathFlags are flags that may be repeated, and that also take the arguments after them: a shell makes
@@ -74,7 +79,14 @@ func checkPaths(paths []string) error {
 
 // clusters reads the paths and returns the Clusters that the flags select, which may be none.
 func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Input, error) {
-	set, err := manifest.Read(paths, interruptibleInput{cmd})
+	files, err := manifest.ReadFiles(paths, interruptibleInput{cmd})
+	if err != nil {
+		return nil, err
+	}
+	if at := slices.IndexFunc(files, manifest.File.IsHelmTemplate); at >= 0 {
+		f.helm = cmp.Or(f.helm, files[at].Name)
+	}
+	set, err := manifest.Parse(files...)
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +95,23 @@ func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Inpu
 	if err != nil {
 		return nil, err
 	}
+	for i := range inputs {
+		inputs[i].SkipOthers = f.skipOthers
+	}
 	if f.cluster == "" {
 		warn(cmd, skipped)
 	}
 	return slices.DeleteFunc(inputs, func(in render.Input) bool {
 		return f.cluster != "" && f.cluster != in.Name && f.cluster != in.String()
 	}), nil
+}
+
+// explain adds to a failure that the input may be a chart. A class has templates of its own, so that alone is no fault.
+func (f *inputFlags) explain(err error) error {
+	if err == nil || f.helm == "" {
+		return err
+	}
+	return fmt.Errorf("%w\n%s looks like a Helm template. Run \"helm template\" on its chart, and give the output with -f", err, f.helm)
 }
 
 func (f *inputFlags) noCluster(paths []string) error {

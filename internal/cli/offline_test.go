@@ -47,6 +47,10 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 	insecure := strings.Replace(cluster, "        pullSecrets:", "        insecureRegistries: ['lab.example.com:5000']\n        pullSecrets:", 1)
 	rewriting := strings.Replace(insecure, "insecureRegistries: ['lab.example.com:5000']", "mirrors: [{registry: a.io, rewrite: {a: b}, endpoints: [{url: 'https://m.io'}]}]", 1)
 	const misplacedDefault = "{apiVersion: runtime.cluster.x-k8s.io/v1beta2, kind: ExtensionConfig, metadata: {name: latchkey}, spec: {settings: {defaults.pullCheck: '{}'}}}"
+	fleetClass, fleetClusters := contentOf(t, "fleet/class.yaml"), contentOf(t, "fleet/clusters.yaml")
+	const besideClass, besideClusters = " fleet/templates.yaml fleet/secret.yaml fleet/clusters.yaml", " fleet/templates.yaml fleet/secret.yaml fleet/class.yaml"
+	foreign := strings.Replace(fleetClass, "  patches:\n", "  patches:\n  - {name: cni, external: {generatePatchesExtension: gp.caren, discoverVariablesExtension: dv.caren}}\n", 1)
+	foreignVariable := strings.ReplaceAll(fleetClusters, "    version:", "    variables: [{name: addons, value: {cni: calico}}, {name: zone, value: a}]\n    version:")
 	const plainCluster = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: plain}}"
 	for _, tc := range []struct {
 		command, stdin string
@@ -84,6 +88,25 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 		{"plan -f azure --to azure rke2 --fail-on-replace", "", 0, "(?s)Cluster default/fabrikam.*added"},
 		{"plan -f azure --to " + azureClass, "", 1, "found no Cluster"},
 		{"plan -f azure", "", 2, "--to"},
+		{"plan -f fleet --to fleet --only-changes", "", 0, "^0 of 3 Clusters change"},
+		{
+			"plan -f fleet --to -" + besideClass, strings.Replace(fleetClass, "mirror.example.com", "cache.example.com", 1), 0,
+			`(?s)Variables that change: registryAuth.*untouched +running nodes get the change to mirrors. Nothing restarts\n\n3 of 3 Clusters change: .* updated in 3, .* restarts in 0`,
+		},
+		{
+			"plan -f fleet --only-changes --to -" + besideClusters, strings.Replace(fleetClusters, "replicas: 2", "replicas: 3", 1), 0,
+			`^Cluster team-a/shop\nPOOL.*\nlinux .*replicas changed in place\n\n1 of 3`,
+		},
+		{
+			"plan -f fleet --to -" + besideClass, strings.Replace(fleetClass, "name: pull-secret", "name: pul-secret", 1), 0,
+			`Warning: team-a/shop: By this input, Secret platform/pul-secret does not exist.*has the Secrets "platform/pull-secret"`,
+		},
+		{"render -f -" + besideClusters, strings.Replace(fleetClusters, "{fleet: main}", "{}", 1), 0, "Warning: .*not shared with the namespace team-a.*It is at fleet/secret.yaml"},
+		{"render -f -" + besideClass, foreign, 1, `the patch "cni" .* --skip-other-extensions`},
+		{"render --skip-other-extensions -f - fleet/templates.yaml", foreign + "---\n" + foreignVariable, 0, `(?s)cni: calico.*Warning: The patch "cni" .* is skipped`},
+		{"plan --skip-other-extensions --to fleet -f -" + besideClass, foreign, 0, `team-c/billing: The patch "cni" .* is skipped`},
+		{"render -f -", "kind: Cluster\nmetadata:\n  name: {{ .Values.name }}\n{{- if .Values.x }}", 1, `Run "helm template"`},
+		{"plan -f fleet --to -" + besideClusters, strings.ReplaceAll(fleetClusters, "v1.34.1", `"{{ .Values.version }}"`), 1, `standard input looks like a Helm template`},
 		{"plan -f azure --to azure -o yaml", "", 2, "table or json"},
 
 		{"adopt -f azure/cluster.yaml", "", 1, "azure/cluster.yaml: found no ClusterClass"},

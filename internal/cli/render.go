@@ -50,7 +50,7 @@ the Secrets as well. Other kinds are ignored. The output is the same from run to
 			if err := o.check(); err != nil {
 				return err
 			}
-			return o.run(cmd)
+			return o.explain(o.run(cmd))
 		},
 	}
 	o.register(cmd, "a `path` to a file or a folder, or - for standard input; more may follow")

@@ -18,6 +18,15 @@ var wholePlaceholder = regexp.MustCompile(`^\s*\$\{([A-Z][A-Z0-9_]*)(?::?[-=][^}
 
 var pathStep = regexp.MustCompile(`\[[^]]*\]|[^.[]+`)
 
+// helmAction matches a template action that uses what only Helm supplies.
+var helmAction = regexp.MustCompile(`\{\{[^}\n]*(?:\.(?:Values|Release|Chart|Capabilities)\b|\binclude ")`)
+
+// IsHelmTemplate reports whether the file looks like part of a chart.
+func (f File) IsHelmTemplate() bool {
+	lines, _ := f.Lines()
+	return slices.ContainsFunc(lines, helmAction.MatchString)
+}
+
 // Unfilled returns the sentence that names a placeholder and the fix.
 func Unfilled(name string) string {
 	return "the placeholder ${" + name + `} is not filled in. Pass the file through "clusterctl generate yaml --from FILE" first`

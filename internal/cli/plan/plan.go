@@ -1,4 +1,4 @@
-// Package plan says which pools a change to a Cluster's files would replace, and why.
+// Package plan says which pools a change to a Cluster's files would replace and why, and what it brings to the nodes that stay.
 //
 // It renders the old input, renders the new one as an update to that, and applies the rules by which
 // Cluster API's controllers decide that a Machine is out of date.
@@ -31,13 +31,16 @@ type Plan struct {
 	// Disruptive is true if any pool is replaced or removed.
 	Disruptive bool      `json:"disruptive"`
 	Clusters   []Cluster `json:"clusters"`
+	Summary    Summary   `json:"summary"`
 }
 
 // Cluster is the effect on one Cluster.
 type Cluster struct {
-	Namespace string   `json:"namespace"`
-	Name      string   `json:"name"`
-	Pools     []Row    `json:"pools"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Pools     []Row  `json:"pools"`
+	// Variables names those of Latchkey's that change, with the class's defaults merged in.
+	Variables []string `json:"variables,omitempty"`
 	Warnings  []string `json:"warnings,omitempty"`
 }
 
@@ -52,6 +55,8 @@ type Row struct {
 	InPlace []Change `json:"inPlace,omitempty"`
 	// Note qualifies the effect.
 	Note string `json:"note,omitempty"`
+	// Settings is nil if the pool's registry settings stay as they are.
+	Settings *Settings `json:"registrySettings,omitempty"`
 }
 
 // Compare plans the change from some Clusters to others. They are paired by namespace and name.
@@ -103,17 +108,28 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 			if planned, err = u.pool(ctx, old, pool); err != nil {
 				return fmt.Errorf("comparing %s %s of Cluster %s/%s: %w", pool.Kind, pool.Name, c.Namespace, c.Name, err)
 			}
+			planned.Settings = u.settings(ctx, &planned)
 		}
 		c.Pools = append(c.Pools, planned)
 	}
 	if from != nil {
-		c.Pools = append(c.Pools, removedPools(from, to)...)
+		c.Pools, c.Variables = append(c.Pools, removedPools(from, to)...), u.changedVariables()
+		if external := (Row{Kind: topology.External, Effect: Untouched, Note: "if there are any"}); to.View != nil && to.ExpectsExternal() {
+			external.Name = to.View.ExternalWindows().Name
+			// Nothing else reaches nodes without a Machine.
+			if external.Settings = u.settings(ctx, &external); external.Settings != nil && external.Settings.Live {
+				c.Pools = append(c.Pools, external)
+			}
+		}
 	}
 	d, err := cluster.DefaultsOf(to.Class)
 	if err != nil {
 		return err
 	}
 	c.Warnings = slices.Concat(to.Warnings, droppedSettings(ctx, to.Cluster, d))
+	if from != nil && len(to.Skipped) == 0 {
+		c.Warnings = append(c.Warnings, from.Skipped...)
+	}
 	if from != nil && slices.ContainsFunc(c.Pools, func(pool Row) bool { return pool.Effect == Replaced }) {
 		// It has been rendered, so it has no fault.
 		if before, _ := cluster.DefaultsOf(from.Class); before.Digest() != d.Digest() {
@@ -122,13 +138,6 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 	}
 	p.append(c)
 	return nil
-}
-
-func (p *Plan) append(c Cluster) {
-	p.Clusters = append(p.Clusters, c)
-	p.Disruptive = p.Disruptive || slices.ContainsFunc(c.Pools, func(pool Row) bool {
-		return pool.Effect == Replaced || pool.Effect == Removed
-	})
 }
 
 func removedPools(from, to *render.Result) []Row {

@@ -49,8 +49,13 @@ func (r *Result) admit(ctx context.Context, extension extensionClient, previous 
 	if err := cmp.Or(checkExtensionConfigs(in.set), r.admitClass(ctx, class, previous)); err != nil {
 		return nil, err
 	}
+	r.checkOrder()
+	discovers := in.SkipOthers && r.skipOthers()
 	if err := discoverVariables(ctx, r.Class, extension); err != nil {
 		return nil, fmt.Errorf("%s: %w", class, err)
+	}
+	if discovers {
+		r.defineUnknown()
 	}
 	return class, r.admitCluster(ctx, previous)
 }

@@ -7,12 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/derive"
@@ -21,7 +17,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
-	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -130,12 +125,11 @@ func (r *Result) Bundles(ctx context.Context, p *topology.Pool, variable string)
 		return nil, err
 	}
 	var bundles []*node.Bundle
-	sources := source.NewSet(r.store, r.Cluster.Namespace)
 	for _, part := range r.deriver.Input(r.View).Parts(p) {
 		if variable != "" && part.Variable != variable {
 			continue
 		}
-		bundle, err := part.Build(ctx, sources)
+		bundle, err := part.Build(ctx, r.Sources())
 		if err != nil {
 			return nil, err
 		}
@@ -245,36 +239,4 @@ func (r *Result) setupScript(ctx context.Context, name string, pools []*topology
 	}
 	r.warnIfTooLarge(ctx)
 	return node.Preview{Content: script(bundles...)}, nil
-}
-
-func (r *Result) secretsOnHand() string {
-	var names []string
-	for _, o := range r.input.set.All(schema.GroupKind{Kind: "Secret"}) {
-		names = append(names, strconv.Quote(path.Join(o.GetNamespace(), o.GetName())))
-	}
-	if len(names) == 0 || len(names) > 5 {
-		return ""
-	}
-	return " The input has the Secrets " + strings.Join(names, ", ") + "."
-}
-
-// sourceHint adds to a controller's message what only a file can have wrong with it.
-func (r *Result) sourceHint(err error) string {
-	p := problem.As(err)
-	if p == nil {
-		return ""
-	}
-	for _, o := range r.store.served {
-		if strings.Contains(p.Message, o.GetKind()+" "+r.Cluster.Namespace+"/"+o.GetName()+",") ||
-			strings.Contains(p.Message, o.GetKind()+" "+r.Cluster.Namespace+"/"+o.GetName()+" ") {
-			if hint := o.Unfilled("stringData"); hint != "" {
-				return fmt.Sprintf(" It is at %s, where %s.", o.Source(), hint)
-			}
-			return fmt.Sprintf(" It is at %s.", o.Source())
-		}
-	}
-	if p.Reason == v1alpha1.SourceMissingReason {
-		return " Here it must be in the input: add its file with -f." + r.secretsOnHand()
-	}
-	return ""
 }

@@ -45,6 +45,9 @@ var enableGates = sync.OnceValue(func() error {
 type Input struct {
 	// ObjectKey has a namespace even if the Cluster's file names none.
 	client.ObjectKey
+	// SkipOthers leaves out the patches of other extensions, which are otherwise refused.
+	SkipOthers bool
+
 	object *manifest.Object
 	set    *manifest.Set
 }
@@ -67,7 +70,7 @@ func Clusters(set *manifest.Set) (inputs []Input, skipped []string, err error) {
 		case err != nil:
 			return nil, nil, err
 		case cluster.Spec.Topology.IsDefined():
-			inputs = append(inputs, Input{key, o, set})
+			inputs = append(inputs, Input{ObjectKey: key, object: o, set: set})
 		default:
 			skipped = append(skipped, fmt.Sprintf("%s has no spec.topology, so it is left out: Latchkey serves only Clusters with a ClusterClass", o))
 		}

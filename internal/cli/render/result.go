@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -34,10 +34,13 @@ type Result struct {
 	View *topology.Cluster
 	// Warnings are what the user should know although the input is valid.
 	Warnings []string
+	// Skipped are those of them that tell of another extension's patch.
+	Skipped []string
 
 	deriver derive.Deriver
 	input   Input
 	store   *store
+	sources *source.Set
 }
 
 // PoolObjects are the objects of one pool.
@@ -147,12 +150,12 @@ func (r *Result) loadView(ctx context.Context) error {
 	}
 	if r.View = loaded.Topology; r.View != nil {
 		r.Warnings = append(r.Warnings, r.deriver.Warnings(r.View)...)
-	}
-
-	patches := r.Class.Spec.Patches
-	if at := slices.IndexFunc(patches, func(p clusterv1.ClusterClassPatch) bool { return p.External != nil }); at >= 0 && at < len(patches)-1 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf(`ClusterClass %s lists the patch %q after Latchkey's, which cannot see what it changes. Move Latchkey's last with "latchkey adopt"`,
-			r.Class.Name, patches[at+1].Name))
+		r.warnOfSources(ctx)
 	}
 	return nil
+}
+
+// ExpectsExternal reports whether the Cluster may have Windows nodes without a Machine. View must not be nil.
+func (r *Result) ExpectsExternal() bool {
+	return r.View.ExternalWindows().Provider == topology.RKE2 && r.deriver.Input(r.View).ExpectsWindows()
 }
