@@ -52,5 +52,6 @@ spec:
           - registry: docker.io
             endpoints: [{url: "https://mirror.example.com"}]
           delivery: Both
+          live: {restartContainerd: true}
         defaults.pullCheck: |
           images: [{image: "registry.example.com/probe/pause:3.10", nodes: All}]

@@ -167,6 +167,8 @@ func planTable(c *plan.Cluster) string {
 func planSettings(s *plan.Settings) string {
 	changed := strings.Join(s.Changed, ", ")
 	switch {
+	case s.Fault != "":
+		return "no node gets new registry settings, because a source cannot be used"
 	case !s.Live:
 		return "only new machines get the change to " + changed
 	case s.Restarts != "":

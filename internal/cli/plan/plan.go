@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
@@ -127,6 +128,14 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 		return err
 	}
 	c.Warnings = slices.Concat(to.Warnings, droppedSettings(ctx, to.Cluster, d))
+	for _, pool := range c.Pools {
+		if pool.Settings != nil && pool.Settings.Fault != "" && !slices.ContainsFunc(c.Warnings, func(w string) bool { return strings.Contains(w, pool.Settings.Fault) }) {
+			c.Warnings = append(c.Warnings, "By this input, "+pool.Settings.Fault)
+		}
+	}
+	if from != nil && from.HasSecrets() && !to.HasSecrets() {
+		c.Warnings = append(c.Warnings, "The old input has Secrets and the new one has none, so none is compared. If one is being deleted, nodes get no new settings without it")
+	}
 	if from != nil && len(to.Skipped) == 0 {
 		c.Warnings = append(c.Warnings, from.Skipped...)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -24,6 +25,8 @@ type Settings struct {
 	// Restarts is the service that Latchkey restarts on each node. AwaitsRestart is one that it may not.
 	Restarts      string `json:"restarts,omitempty"`
 	AwaitsRestart string `json:"awaitsRestart,omitempty"`
+	// Fault says why the new input gives no settings, where the old one did. Nodes then keep the old.
+	Fault string `json:"fault,omitempty"`
 }
 
 // Two changes that are no setting's.
@@ -60,18 +63,19 @@ func (s *side) restarts() bool {
 	return s.live() && s.value.Live != nil && s.value.Live.RestartContainerd
 }
 
-// keyring returns nil if the input lacks a source.
-func (s *side) keyring(ctx context.Context) *registry.Keyring {
+func (s *side) keyring(ctx context.Context) (*registry.Keyring, error) {
 	if !s.covered {
-		return &registry.Keyring{}
+		return &registry.Keyring{}, nil
 	}
-	k, _ := registry.Logins(ctx, &s.value, s.pool, s.Sources())
-	return k
+	return registry.Logins(ctx, &s.value, s.pool, s.Sources())
 }
 
 // settings returns nil if the pool's registry settings stay as they are.
 func (u update) settings(ctx context.Context, row *Row) *Settings {
 	from, to := sideOf(u.from, row), sideOf(u.to, row)
+	if from.live() && !to.live() && row.Note == "" {
+		row.Note = "live delivery ends: its updaters are removed, and running nodes keep what they have"
+	}
 	if !to.covered {
 		return nil
 	}
@@ -81,7 +85,13 @@ func (u update) settings(ctx context.Context, row *Row) *Settings {
 	restart := len(s.Changed) > 0 && to.pool.Provider == topology.RKE2 || slices.ContainsFunc(s.Changed, func(changed string) bool {
 		return !slices.Contains([]string{"mirrors", "certificateAuthorities", "clientCertificates", "insecureRegistries"}, changed)
 	})
-	if before, after := from.keyring(ctx), to.keyring(ctx); before != nil && after != nil {
+	before, _ := from.keyring(ctx)
+	after, err := to.keyring(ctx)
+	if fault := problem.As(err); fault != nil && (fault.Reason != v1alpha1.SourceMissingReason ||
+		before != nil && to.HasSecrets() && len(registry.Sources(&from.value, "", to.pool.In)) > 0) {
+		return &Settings{Changed: s.Changed, Fault: fault.Message}
+	}
+	if before != nil && after != nil {
 		if restart = registry.NeedsRestart(before, after, to.pool); slices.Equal(before.Encode(), after.Encode()) {
 			s.Changed = nil
 		}

@@ -24,6 +24,11 @@ func (r *Result) Sources() *source.Set {
 	return r.sources
 }
 
+// HasSecrets reports whether the input has any Secret.
+func (r *Result) HasSecrets() bool {
+	return len(r.input.set.All(schema.GroupKind{Kind: source.SecretKind})) > 0
+}
+
 // warnOfSources looks for each source where the input has others of its kind. Without any, they are kept elsewhere.
 func (r *Result) warnOfSources(ctx context.Context) {
 	refs := registry.AllSources(r.View)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -59,7 +60,7 @@ func TestASharedPasswordArrivesInWavesAndAWrongOneStopsInTheFirst(t *testing.T) 
 	t.Log("A wrong one stops in the first wave, also when Latchkey restarts.")
 	typo := first.mistype()
 	first.wait(ready, metav1.ConditionFalse, rejected)
-	message := third.wait(delivered, metav1.ConditionFalse, v1alpha1.WaveStoppedReason, "in wave 1")
+	third.wait(delivered, metav1.ConditionFalse, v1alpha1.WaveStoppedReason, "in wave 1")
 	first.must(s.Latchkey.Restart(ctx, flags...))
 	third.scale("linux", 1)
 	third.waitAll("linux", good)
@@ -71,12 +72,24 @@ func TestASharedPasswordArrivesInWavesAndAWrongOneStopsInTheFirst(t *testing.T) 
 	first.must(fresh.Create(ctx, sandbox.Spec{Pools: []sandbox.Pool{sandbox.Linux(0)}, Variables: sandbox.Variables{"registryAuth": third.auth}, EditCluster: third.editCluster}))
 	_, err := fresh.WaitHeld(ctx, "BeforeClusterCreate", "is stopped")
 	first.must(err)
+	for write := range 10 {
+		first.must(first.AnnotateSecret(ctx, "pull-secret", map[string]string{"example.com/synced": strconv.Itoa(write)}))
+		first.must(sandbox.Holds(ctx, "the hold outlasts a write to the Secret", 200*time.Millisecond, func() error {
+			_, err := fresh.HasCondition(ctx, ready, metav1.ConditionFalse, v1alpha1.WaveStoppedReason)
+			return err
+		}))
+	}
 	first.must(fresh.Update(ctx, func(c *clusterv1.Cluster) { c.Spec.Paused = new(true) }))
 	for _, b := range []*bed{first, second, third} {
 		b.wantReached(typo, 0)
 	}
-	third.annotate(v1alpha1.SkipWaveAnnotation, regexp.MustCompile(`skip-wave=(\w+)`).FindStringSubmatch(message)[1])
-	third.wait(delivered, metav1.ConditionFalse, v1alpha1.OlderRevisionReason)
+	sandboxtest.Eventually(t, "the last wave to go ahead", func() error {
+		if value := regexp.MustCompile(`skip-wave=(\w+)`).FindStringSubmatch(third.wait(delivered, metav1.ConditionFalse)); value != nil {
+			third.annotate(v1alpha1.SkipWaveAnnotation, value[1])
+		}
+		_, err := third.HasCondition(ctx, delivered, metav1.ConditionFalse, v1alpha1.OlderRevisionReason)
+		return err
+	})
 
 	t.Log("That annotation frees no later change.")
 	first.mistype()

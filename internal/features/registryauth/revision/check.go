@@ -35,7 +35,7 @@ func (s *State) Checked(findings map[ID][]Finding) {
 	if len(findings) == len(s.Revisions) {
 		accepted = accepted.Intersection(current)
 	}
-	s.Accepted = sets.List(accepted)
+	s.Accepted, s.checking = sets.List(accepted), true
 
 	for id, list := range findings {
 		r, unchecked, silent, refusal := s.Revisions[id], sets.New[string](), false, ""
@@ -49,6 +49,7 @@ func (s *State) Checked(findings map[ID][]Finding) {
 			silent = silent || f.Answer == platform.Unanswered && accepted.Has(f.Question)
 		}
 		r.Asked, r.Unchecked = true, sets.List(unchecked)
+		r.Doubted = slices.ContainsFunc(list, func(f Finding) bool { return f.Answer == platform.Refused && !f.Missing && !f.Anonymous })
 		if refusal != "" || !silent {
 			r.Refusal = refusal
 		}
@@ -104,8 +105,9 @@ func counts(f Finding, before []Finding, hasBefore bool, accepted sets.Set[strin
 
 // NotChecked says that the registry check is off, which takes back all that it has said.
 func (s *State) NotChecked() {
+	s.checking = false
 	for _, r := range s.Revisions {
-		if r.Asked, r.Unchecked, r.Refusal = false, nil, ""; r.Rejection != nil && r.Rejection.By == ByRegistry {
+		if r.Asked, r.Doubted, r.Unchecked, r.Refusal = false, false, nil, ""; r.Rejection != nil && r.Rejection.By == ByRegistry {
 			r.Rejection = nil
 		}
 	}

@@ -33,6 +33,9 @@ type State struct {
 	Accepted []string `json:"accepted,omitempty"`
 	// Waits are by pool, for those whose sources have content that a lower wave lacks.
 	Waits map[string]Wait `json:"waits,omitempty"`
+
+	// checking says that the registry check is on. Checked sets it, and it is not stored.
+	checking bool
 }
 
 // Traits are what the variables and the templates say about a pool.
@@ -87,6 +90,8 @@ type Revision struct {
 	// Asked says that the registry check has run. Unchecked lists the hosts that have not accepted its logins.
 	Asked     bool     `json:"asked,omitempty"`
 	Unchecked []string `json:"unchecked,omitempty"`
+	// Doubted says that a registry refuses one of its logins, whether or not that counts.
+	Doubted bool `json:"doubted,omitempty"`
 	// Pulled says that a node has pulled with it.
 	Pulled bool `json:"pulled,omitempty"`
 	// Canary is the one that awaits its verdict, and Passed are those that have passed, by operating system.

@@ -104,10 +104,17 @@ func (s *State) has(id ID, origin, digest string) bool {
 func (s *State) derivedFrom(p *Pool, c Candidate) {
 	r := s.Revisions[c.ID]
 	for origin, digest := range c.Content {
-		if p != nil && p.Latest != c.ID {
-			if before := s.Revisions[p.Latest]; before.Rejection != nil && s.standing(p, origin, before.Content[origin]) == Passed {
-				put(&r.Blameless, origin, before.Rejection.Refused)
+		switch old := r.Content[origin]; {
+		case p == nil:
+		case p.Latest == c.ID:
+			// The change makes no difference to this pool, so it has come as far as the content before it.
+			for _, id := range p.IDs() {
+				if old != "" && s.has(id, origin, old) {
+					s.Revisions[id].Content[origin] = digest
+				}
 			}
+		case s.Revisions[p.Latest].Rejection != nil && s.standing(p, origin, s.Revisions[p.Latest].Content[origin]) == Passed:
+			put(&r.Blameless, origin, s.Revisions[p.Latest].Rejection.Refused)
 		}
 		put(&r.Content, origin, digest)
 	}
@@ -136,7 +143,10 @@ func (s *State) standing(p *Pool, origin, digest string) Standing {
 		return Pending
 	}
 	stable := func(id ID) bool { return s.has(id, origin, digest) && s.Revisions[id].Rejection == nil }
-	switch latest := s.Revisions[p.Latest]; {
+	switch latest, served := s.Revisions[p.Latest], s.Revisions[p.Served]; {
+	// A pool's first revision is served whatever the checks say, so that alone vouches for nothing.
+	case !p.Replaced && p.Latest == p.Served && !served.Pulled && (s.checking && !served.Asked || served.Doubted || served.WrongLogin != ""):
+		return Pending
 	case !p.Withheld && stable(p.Served) && (!p.Live || stable(p.Running)):
 		return Passed
 	case latest.Rejection == nil || !s.has(p.Latest, origin, digest):

@@ -183,6 +183,9 @@ func TestWhatEndsAWaitForALowerWave(t *testing.T) {
 		"that, and a wrong shared password": {
 			edits: []func(*waves){func(f *waves) { f.own[0] = f.part(typo) }, stop}, stopped: true,
 		},
+		"the first wave is rebuilt with a wrong password": {
+			edits: []func(*waves){stop, func(f *waves) { f.paused[1], f.worlds[0].State, f.worlds[0].nodes = true, State{}, nil }},
+		},
 		"its own login is revoked": {
 			edits: []func(*waves){stop, func(f *waves) { f.worlds[2].revoked.Insert(f.worlds[2].Pools["windows"].Served) }}, taken: true,
 		},
@@ -198,6 +201,18 @@ func TestWhatEndsAWaitForALowerWave(t *testing.T) {
 				t.Errorf("taken is %t, and the wait is %+v", taken, wait)
 			}
 		})
+	}
+}
+
+func TestContentThatChangesNothingForARejectedPoolHasPassed(t *testing.T) {
+	f := newWaves(true, true)
+	f.own[0] = f.part(nodeFault)
+	f.settle()
+	w := f.worlds[0]
+	id := w.sources["main"]
+	w.Admit(map[string]Candidate{"windows": {ID: id, Content: Content{"0": "masked"}}}, w.lower)
+	if got := w.Standing([]string{"windows"}, "0", "masked"); w.Revisions[id].Rejection == nil || got != Passed {
+		t.Errorf("the standing is %s, with the rejection %+v", got, w.Revisions[id].Rejection)
 	}
 }
 
@@ -217,5 +232,14 @@ func TestANewPoolInAStoppedWaveGetsTheStableRevisionOrWaits(t *testing.T) {
 	}
 	if w.Pools["apart"] != nil || !w.Waits["apart"].Unserved {
 		t.Errorf("the pool with sources of its own is %+v, and waits for %+v", w.Pools["apart"], w.Waits["apart"])
+	}
+}
+
+func TestAFirstRevisionThatTheRegistryRefusesVouchesForNothing(t *testing.T) {
+	f := newWaves(false, true)
+	f.shared, f.worlds[0].State = f.part(typo), State{}
+	f.settle()
+	if taken := f.pools(1, latest); f.pools(0, served) == 0 || taken > 0 {
+		t.Errorf("%d pools of the second wave have been offered it", taken)
 	}
 }

@@ -119,7 +119,8 @@ func (w *Waves) below(ctx context.Context, own uint64) (members []member, err er
 	}
 	for i := range list.Items {
 		c := &list.Items[i]
-		if wave, ok, _ := Of(c); ok && wave < own && c.DeletionTimestamp.IsZero() && !annotations.IsPaused(c, c) {
+		// A label that is no number counts as 0, so that a typo does not take the first wave away.
+		if wave, _, _ := Of(c); wave < own && c.DeletionTimestamp.IsZero() && !annotations.IsPaused(c, c) {
 			members = append(members, member{c, wave})
 		}
 	}
@@ -170,13 +171,20 @@ func standingOf(ctx context.Context, reader client.Reader, m member, name string
 	if secret.ResourceVersion == "" {
 		return revision.Passed, err
 	}
-	var standings map[string]standing
-	// Its controller rewrites an annotation that is damaged.
-	_ = json.Unmarshal([]byte(secret.Annotations[standingsAnnotation]), &standings)
-	if s := standings[name]; s.Version == o.version && (s.Standing == revision.Passed || s.Standing == revision.Stopped) {
+	// Any write to a source gives it a new version, so a stop lasts until the Cluster has judged that.
+	if s := readStandings(secret.Annotations)[name]; s.Standing == revision.Stopped || s.Standing == revision.Passed && s.Version == o.version {
 		return s.Standing, nil
 	}
 	return revision.Pending, nil
+}
+
+// readStandings takes a damaged annotation for an empty one. The next pass over its Cluster rewrites it.
+func readStandings(annotations map[string]string) map[string]standing {
+	var standings map[string]standing
+	if json.Unmarshal([]byte(annotations[standingsAnnotation]), &standings) != nil || standings == nil {
+		return map[string]standing{}
+	}
+	return standings
 }
 
 // counts is the rule that keeps one tenant from stalling another. Beyond this Cluster's namespace and the origin's,
@@ -207,22 +215,42 @@ func (w *Waves) waitFor(m member, name string, stopped bool) *revision.Wait {
 }
 
 // Publish tells the later waves how this Cluster stands. It returns what the user should know about its wave.
-func (w *Waves) Publish(l *ledger.Ledger, secret *corev1.Secret) (notes []string) {
+func (w *Waves) Publish(l *ledger.Ledger, secret *corev1.Secret) []string {
+	// A stop outlasts the moment in which its source is deleted and made again.
+	standings := readStandings(secret.Annotations)
+	maps.DeleteFunc(standings, func(_ string, s standing) bool { return s.Standing != revision.Stopped })
 	delete(secret.Annotations, standingsAnnotation)
 	if _, ok, _ := Of(w.pass.Cluster); !ok {
 		return nil
 	}
-	standings := map[string]standing{}
 	for _, name := range slices.Sorted(maps.Keys(w.origins)) {
 		o := w.origins[name]
 		standings[name] = standing{Version: o.version, Standing: l.Standing(o.pools, name, o.digest)}
-		if o.object.GetNamespace() != w.pass.Cluster.Namespace && source.Selector(o.object, v1alpha1.WaveNamespacesAnnotation) == nil {
-			notes = append(notes, fmt.Sprintf("For %s, the waves of other namespaces do not count until its owner gives the annotation %s a label selector.",
-				name, v1alpha1.WaveNamespacesAnnotation))
-		}
 	}
 	// Strings always encode.
 	encoded, _ := json.Marshal(standings) //nolint:errchkjson
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, standingsAnnotation, string(encoded))
+	return unordered(w.pass.Cluster, w.origins)
+}
+
+// unordered names the origins in other namespaces whose owners have not said whose waves count.
+func unordered(object *clusterv1.Cluster, origins map[string]*origin) (notes []string) {
+	for _, name := range slices.Sorted(maps.Keys(origins)) {
+		if owner := origins[name].object; owner.GetNamespace() != object.Namespace && source.Selector(owner, v1alpha1.WaveNamespacesAnnotation) == nil {
+			notes = append(notes, fmt.Sprintf("For %s, the waves of other namespaces do not count until its owner gives the annotation %s a label selector.",
+				name, v1alpha1.WaveNamespacesAnnotation))
+		}
+	}
 	return notes
+}
+
+// Warnings says what keeps a Cluster's wave label from working, as far as the sources can be read.
+func Warnings(ctx context.Context, v *cluster.View, sources *source.Set) []string {
+	if _, ok, err := Of(v.Cluster); err != nil {
+		return []string{err.Error()}
+	} else if !ok {
+		return nil
+	}
+	origins, _ := readOrigins(ctx, v, nil, ledger.Open(&corev1.Secret{}), sources)
+	return unordered(v.Cluster, origins)
 }
