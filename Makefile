@@ -16,7 +16,7 @@ TESTS_AT_ONCE ?= 4
 
 # $(call stamp,MODULE) is a prerequisite that changes with the content of hack/tools/MODULE. File
 # times would rebuild every program after each checkout.
-stamp = .cache/stamps/$(1).$(firstword $(shell cat hack/tools/$(1)/* | cksum))
+stamp = .cache/stamps/$(1).$(firstword $(shell find hack/tools/$(1) -type f | sort | xargs cat | cksum))
 
 include $(wildcard hack/*.mk)
 
@@ -67,6 +67,7 @@ lint: ## Run go vet, golangci-lint and shellcheck
 	GOOS=windows golangci-lint run ./test/realnode/standin
 	golangci-lint run ./...
 	cd hack/tools/capo && golangci-lint run ./...
+	cd hack/tools/acr && golangci-lint run ./...
 	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \
 	echo shellcheck; find .ci hack internal test -type f \( -name '*.sh' -o -name run \) -not -path 'internal/node/linux/*' -exec shellcheck {} +
 

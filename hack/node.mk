@@ -6,7 +6,7 @@ NODE_BIN := .cache/bin
 # The test node uses the overlayfs snapshotter and exports no traces.
 CONTAINERD_TAGS := no_aufs,no_btrfs,no_devmapper,no_zfs,no_tracing
 
-NODE_TOOLS := $(NODE_BIN)/containerd-1/containerd $(NODE_BIN)/containerd-2/containerd $(NODE_BIN)/acr-credential-provider
+NODE_TOOLS := $(NODE_BIN)/containerd-1/containerd $(NODE_BIN)/containerd-2/containerd $(NODE_BIN)/acr-credential-provider $(NODE_BIN)/azure-parseconfig
 
 # What only the test nodes use. Building their disks takes root.
 NODE_DISKS := .cache/disks/linux .cache/disks/windows $(addprefix $(NODE_BIN)/windows/,containerd-1.exe containerd-2.exe standin.exe)
@@ -54,6 +54,10 @@ $(NODE_BIN)/containerd-%/containerd:
 	@rm -rf $(@D).part && mkdir -p $(@D).part
 	@CGO_ENABLED=0 go build -C hack/tools/containerd-$* -tags $(CONTAINERD_TAGS) -ldflags '-s -w' -o '$(CURDIR)/$(@D).part/' tool
 	@rm -rf $(@D) && mv $(@D).part $(@D)
+
+$(NODE_BIN)/azure-parseconfig: PROGRAM = acr ./parseconfig
+$(NODE_BIN)/azure-parseconfig: $(call stamp,acr)
+	$(build-program)
 
 $(NODE_BIN)/acr-credential-provider: $(call stamp,acr)
 	@echo "Building acr-credential-provider (a few minutes the first time)"

@@ -172,9 +172,14 @@ func TestGeneratePatchesRefusesByName(t *testing.T) {
 			[]string{"already writes C:/ProgramData/latchkey/install.ps1"},
 		},
 		{
-			"cloudConfig on Azure", "azure-rke2",
-			func(s *sketch) { s.Variables[v1alpha1.CloudConfigVariable] = []byte("{}") },
-			[]string{"cloudConfig works only on OpenStack", "default/demo"},
+			"OpenStack's cloudConfig on Azure", "azure-rke2",
+			func(s *sketch) { s.Variables[v1alpha1.CloudConfigVariable] = []byte(`{"route": {}}`) },
+			[]string{"cloudConfig.route works only on OpenStack", "default/demo"},
+		},
+		{
+			"Azure's cloudConfig on OpenStack", "openstack",
+			func(s *sketch) { s.Variables[v1alpha1.CloudConfigVariable] = []byte(`{"azure": {}}`) },
+			[]string{"cloudConfig.azure works only on Azure"},
 		},
 		{
 			"acrPull on OpenStack", "openstack",

@@ -85,7 +85,7 @@ func (o *Object) Annotation(name string) string { return o.metadata.Get("annotat
 
 // Mentions reports whether any string in the spec is exactly that text.
 func (o *Object) Mentions(text string) (found bool) {
-	o.Spec().eachString(func(s string) { found = found || s == text })
+	o.Spec().EachString(func(s string) { found = found || s == text })
 	return found
 }
 

@@ -51,6 +51,8 @@ type Pool struct {
 
 	// Direct is the Cluster's.
 	Direct []string
+	// Identity is nil if the pool's variables name none, and in a topology hook.
+	Identity Identity
 
 	// Machine is the infrastructure machine template. It is nil for a live control plane.
 	Machine *Object

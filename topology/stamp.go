@@ -49,7 +49,7 @@ func (o *Object) CheckStamp() error {
 		path, want, _ := strings.Cut(word, "=")
 		if path != scanned {
 			scanned, present = path, present[:0]
-			o.Get(strings.Split(path, "/")...).eachString(func(s string) { present = append(present, string(appendChecksum(nil, []byte(s)))) })
+			o.Get(strings.Split(path, "/")...).EachString(func(s string) { present = append(present, string(appendChecksum(nil, []byte(s)))) })
 		}
 		if !slices.Contains(present, want) {
 			return fmt.Errorf("%s: a later patch removed what Latchkey added to %s. List the latchkey patch last in the ClusterClass's spec.patches",

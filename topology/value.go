@@ -67,7 +67,8 @@ func (v Value) eachField(visit func(name string, value Value)) {
 	})
 }
 
-func (v Value) eachString(visit func(string)) { eachString(gjson.Parse(v.raw), visit) }
+// EachString visits every string within the value, but not the names of its fields.
+func (v Value) EachString(visit func(string)) { eachString(gjson.Parse(v.raw), visit) }
 
 func eachString(value gjson.Result, visit func(string)) {
 	switch value.Type {

@@ -42,7 +42,7 @@ type ACRPull struct {
 	AcceptNodeIdentityChange bool `json:"acceptNodeIdentityChange,omitempty"`
 
 	// tenantID is the identity's Microsoft Entra tenant, which the credential provider passes to the
-	// registry beside the identity's token. Default: none is passed.
+	// registry beside the identity's token. It does nothing on AKS. Default: none is passed.
 	// +optional
 	// +kubebuilder:validation:MaxLength=36
 	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`

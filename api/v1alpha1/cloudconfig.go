@@ -1,6 +1,7 @@
 package v1alpha1
 
-// CloudConfig derives an OpenStack cloud.conf from the cluster's clouds.yaml. {} is enough.
+// CloudConfig derives the cloud controller's config: on OpenStack from the cluster's clouds.yaml, and on Azure from CAPZ's azure.json.
+// {} is enough. Azure has only the fields azure, secrets, takeOver and restartWorkloads.
 type CloudConfig struct {
 	// enabled set to false switches the variable off, as a Cluster does to opt out of its class's default. Default: true.
 	// +optional
@@ -16,7 +17,7 @@ type CloudConfig struct {
 	VerifyLogin *bool `json:"verifyLogin,omitempty"`
 
 	// secrets lists every Secret of the workload cluster that gets the config. An empty entry stands for
-	// the default, kube-system/cloud-config.
+	// the default: kube-system/cloud-config on OpenStack, and kube-system/azure-cloud-provider on Azure.
 	// +optional
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=8
@@ -35,6 +36,10 @@ type CloudConfig struct {
 	// the machines that gain or lose the file. Default: None.
 	// +optional
 	NodeFile NodeFile `json:"nodeFile,omitempty"`
+
+	// azure sets keys of the Azure cloud controller's config.
+	// +optional
+	Azure *AzureCloudConfig `json:"azure,omitempty"`
 
 	// loadBalancer sets the section [LoadBalancer].
 	// +optional
@@ -96,13 +101,13 @@ type CloudConfigSecret struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Namespace string `json:"namespace,omitempty"`
 
-	// name is the Secret's name. Default: cloud-config.
+	// name is the Secret's name. Default: cloud-config, or azure-cloud-provider on Azure.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name,omitempty"`
 
-	// key is the key for the config. Default: cloud.conf.
+	// key is the key for the config. Default: cloud.conf, or cloud-config on Azure.
 	// +optional
 	Key SecretKey `json:"key,omitempty"`
 

@@ -2,7 +2,7 @@ package v1alpha1
 
 // LiveUpdate tunes the delivery of registry settings to running nodes.
 type LiveUpdate struct {
-	// restartContainerd allows the updater to restart containerd, or RKE2, when a change needs it. Default: false.
+	// restartContainerd allows the updater to restart containerd, the kubelet or RKE2 when a change needs it. Default: false.
 	// +optional
 	RestartContainerd bool `json:"restartContainerd,omitempty"`
 

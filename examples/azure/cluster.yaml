@@ -1,5 +1,5 @@
-# Workers pull from contoso.azurecr.io with a managed identity. Every node pulls from
-# registry.example.com with a login. Rollouts and upgrades wait until workers have proved it.
+# Workers pull from contoso.azurecr.io with a managed identity, and get Docker Hub's images from its cache.
+# Every node pulls from registry.example.com with a login. Rollouts and upgrades wait until workers have proved it.
 #
 #   latchkey render -f examples/azure
 #   latchkey render -f examples/azure --file acr.json --pool windows
@@ -18,6 +18,13 @@ spec:
     version: v1.34.1
     controlPlane:
       replicas: 3
+      variables:
+        overrides:
+        # The control plane has no identity, so it goes without the mirror.
+        - name: registryAuth
+          value:
+            pullSecrets:
+            - name: pull-secret
     workers:
       machineDeployments:
       - name: linux
@@ -35,6 +42,16 @@ spec:
       value:
         pullSecrets:
         - name: pull-secret
+        mirrors:
+        - registry: docker.io
+          fallback: false
+          endpoints:
+          - {url: "https://contoso.azurecr.io/v2/hub", overridePath: true}
+    - name: cloudConfig
+      value:
+        azure:
+          disableOutboundSNAT: true
+          tags: team=contoso
     - name: pullCheck
       value:
         images:

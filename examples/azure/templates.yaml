@@ -98,6 +98,7 @@ spec:
       - providerID: /subscriptions/11111111-1111-1111-1111-111111111111/resourceGroups/identities/providers/Microsoft.ManagedIdentity/userAssignedIdentities/workers
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+# For image-builder's current images, whose kubelet is a native service that starts by itself. Latchkey gives it these flags.
 kind: KubeadmConfigTemplate
 metadata:
   name: azure-windows
@@ -112,8 +113,6 @@ spec:
           kubeletExtraArgs:
           - {name: cloud-provider, value: external}
           - {name: windows-priorityclass, value: ABOVE_NORMAL_PRIORITY_CLASS}
-      postKubeadmCommands:
-      - sc.exe config kubelet start= auto
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureMachineTemplate

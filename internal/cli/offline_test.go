@@ -44,8 +44,8 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 	t.Chdir("../../examples")
 	cluster := contentOf(t, "azure/cluster.yaml")
 	upgraded := strings.Replace(cluster, "v1.34.1", "v1.35.0", 1)
-	insecure := strings.Replace(cluster, "        pullSecrets:", "        insecureRegistries: ['lab.example.com:5000']\n        pullSecrets:", 1)
-	rewriting := strings.Replace(insecure, "insecureRegistries: ['lab.example.com:5000']", "mirrors: [{registry: a.io, rewrite: {a: b}, endpoints: [{url: 'https://m.io'}]}]", 1)
+	insecure := strings.Replace(cluster, "mirrors:", "insecureRegistries: ['lab.example.com:5000']\n        mirrors:", 1)
+	rewriting := strings.Replace(cluster, "fallback: false", "rewrite: {a: b}", 1)
 	const misplacedDefault = "{apiVersion: runtime.cluster.x-k8s.io/v1beta2, kind: ExtensionConfig, metadata: {name: latchkey}, spec: {settings: {defaults.pullCheck: '{}'}}}"
 	fleetClass, fleetClusters := contentOf(t, "fleet/class.yaml"), contentOf(t, "fleet/clusters.yaml")
 	const besideClass, besideClusters = " fleet/templates.yaml fleet/secret.yaml fleet/clusters.yaml", " fleet/templates.yaml fleet/secret.yaml fleet/class.yaml"
@@ -77,6 +77,9 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 		{"render -f - -f -", "", 2, "only once"},
 		{"render -f azure --file class.yaml", "", 2, "Choose one of cloud.conf"},
 		{"render -f azure --pool linux", "", 2, "--pool needs --file"},
+		{"render -f azure --file cloud.conf", "", 0, `"tags": "team=contoso"`},
+		{"render -f azure --file mirror-provider.json --pool windows", "", 0, "--registry-mirror=docker.io:contoso.azurecr.io"},
+		{"render -f " + azureClass + " -", strings.Replace(cluster, "fallback: false", "fallback: true", 1), 0, `Warning: The mirror of "docker.io" .* Set fallback: false`},
 		{"render -f rke2 --file windows-agent.ps1", "", 2, "Add --show-secrets"},
 		{"render -f azure --file node-setup.sh --pool linux", "", 2, "Add --show-secrets"},
 		{"render -f " + azureClass + " azure/secrets.yaml - --file Lab.example.com:5000/hosts.toml --pool linux", insecure, 0, "skip_verify = true"},
@@ -102,6 +105,14 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 			`Warning: team-a/shop: By this input, Secret platform/pul-secret does not exist.*has the Secrets "platform/pull-secret"`,
 		},
 		{"render -f -" + besideClusters, strings.Replace(fleetClusters, "{fleet: main}", "{}", 1), 0, "Warning: .*not shared with the namespace team-a.*It is at fleet/secret.yaml"},
+		{
+			"plan -f fleet --to - fleet/class.yaml fleet/templates.yaml fleet/clusters.yaml", strings.Replace(contentOf(t, "fleet/secret.yaml"), `{"auths"`, "{auths", 1), 0,
+			`(?s)no node gets new registry settings.* updated in 0.*Warning: .*Secret platform/pull-secret`,
+		},
+		{"plan -f fleet --to fleet/class.yaml fleet/templates.yaml fleet/clusters.yaml", "", 0, `Warning: .*the new one has none`},
+		{"plan -f fleet --to -" + besideClass, strings.Replace(fleetClass, "delivery: Both", "delivery: Bootstrap", 1), 0, "untouched +live delivery ends"},
+		{"render -f -" + besideClusters, strings.Replace(fleetClusters, `wave: "1"`, "wave: first", 1), 0, `Warning: .*wave is "first"`},
+		{"render -f -" + besideClass, strings.Replace(fleetClass, "wave-namespaces", "other", 1), 0, "Warning: For the default in ClusterClass platform/fleet, the waves of other namespaces do not count"},
 		{"render -f -" + besideClass, foreign, 1, `the patch "cni" .* --skip-other-extensions`},
 		{"render --skip-other-extensions -f - fleet/templates.yaml", foreign + "---\n" + foreignVariable, 0, `(?s)cni: calico.*Warning: The patch "cni" .* is skipped`},
 		{"plan --skip-other-extensions --to fleet -f -" + besideClass, foreign, 0, `team-c/billing: The patch "cni" .* is skipped`},

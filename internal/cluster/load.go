@@ -24,6 +24,8 @@ type Clouds interface {
 	Inspect(machine *topology.Object) topology.Traits
 	// Direct lists the cloud's own addresses that nodes reach without a proxy.
 	Direct(c *topology.Cluster) []string
+	// Identity returns the cloud identity that the pool's variables name, or nil.
+	Identity(c *topology.Cluster, p *topology.Pool) topology.Identity
 }
 
 // Load returns the view of a Cluster with its providers' objects. A fault in one pool's templates is that
@@ -48,6 +50,9 @@ func Load(ctx context.Context, reader client.Reader, object *clusterv1.Cluster, 
 		if err := load(ctx); err != nil {
 			return v, err
 		}
+	}
+	for _, p := range c.Pools {
+		p.Identity = clouds.Identity(c, p)
 	}
 	return v, nil
 }

@@ -76,6 +76,9 @@ func (d Deriver) Build(ctx context.Context, c *topology.Cluster, reader client.R
 			r.addPool(ctx, p, in.StoredParts(p), in.Platform, sources, nodeFiles[p])
 		}
 	}
+	if advisor := in.Advisor(); advisor != nil {
+		r.Notes = append(r.Notes, advisor.Warnings(c)...)
+	}
 	slices.Sort(r.Notes)
 	r.Notes = slices.Compact(r.Notes)
 	return r
@@ -122,7 +125,8 @@ func (r *Result) addPool(ctx context.Context, p *topology.Pool, parts []node.Par
 
 	var installer []byte
 	if slices.ContainsFunc(parts, func(part node.Part) bool { return !part.LiveOnly }) {
-		installer = node.PackedInstaller(p)
+		_, hasProvider := host.(platform.PullAdvisor)
+		installer = node.PackedInstaller(p, hasProvider)
 		r.Entries[node.InstallerKey(p)] = cmp.Or(r.Entries[node.InstallerKey(p)], &Entry{Packed: installer})
 	}
 	if err := checkUserData(p, host, size, node.UserDataSize(node.InstallerKey(p), installer), nodeFiles); err != nil {

@@ -78,12 +78,15 @@ func (d Deriver) HoldUpgrade(ctx context.Context, reader client.Reader, v *clust
 	return "", nil
 }
 
-// Warnings lists what the features have to say about a Cluster's variables.
+// Warnings lists what the features and the platform have to say about a Cluster's variables.
 func (d Deriver) Warnings(c *topology.Cluster) (warnings []string) {
 	for _, f := range d.Features {
 		if f.Warnings != nil && c.Uses(f.Variable) {
 			warnings = append(warnings, f.Warnings(c)...)
 		}
+	}
+	if advisor := d.Input(c).Advisor(); advisor != nil {
+		warnings = append(warnings, advisor.Warnings(c)...)
 	}
 	return warnings
 }

@@ -50,14 +50,8 @@ type Preview struct {
 // Mask stands for a secret value in a Preview.
 const Mask = "********"
 
-// The kinds of record that both installers know.
-const (
-	// FileRecord writes a file that only the administrator can read. Fields: path, content.
-	FileRecord = "file"
-	// ProgramRecord fails the installation unless a program is on the node or can be downloaded.
-	// Fields: path, URL or "", SHA-256 or "", and the advice to print if it is missing.
-	ProgramRecord = "program"
-)
+// FileRecord writes a file that only the administrator can read. Fields: path, content.
+const FileRecord = "file"
 
 // Add appends a record.
 func (b *Bundle) Add(kind string, fields ...string) {

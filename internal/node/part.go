@@ -31,6 +31,8 @@ type Part struct {
 
 	// Build renders the bundle. Topology hooks never call it.
 	Build func(ctx context.Context, sources *source.Set) (*Bundle, error)
+	// ForRunningNodes renders a bundle that goes along with another part's live delivery, outside its revisions. It may be nil.
+	ForRunningNodes func() (*Bundle, error)
 }
 
 // Key is where the derived Secret keeps the part's bundle for that pool. It is part of the -v1 patch.

@@ -3,6 +3,8 @@ package node
 import (
 	"encoding/base64"
 	"fmt"
+
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 const standaloneHead = `# Sets up this Windows node as Latchkey would at bootstrap. It holds secrets: delete it once it has run.
@@ -19,7 +21,7 @@ func StandaloneScript(bundles ...*Bundle) []byte {
 	for _, b := range bundles {
 		script = fmt.Appendf(script, "'%s'\n", base64.StdEncoding.EncodeToString(b.Encode()))
 	}
-	return fmt.Appendf(script, ")\n& {\n%s} -Embedded $LatchkeyBundles @args\n", windowsInstaller())
+	return fmt.Appendf(script, ")\n& {\n%s} -Embedded $LatchkeyBundles @args\n", Installer(topology.Windows))
 }
 
 // The script's own arguments come first, because the installer takes its flags before its bundles.
@@ -37,7 +39,7 @@ func LinuxStandaloneScript(bundles ...*Bundle) []byte {
 	unpack := func(name string, content []byte) {
 		script = fmt.Appendf(script, "printf %%s '%s' | base64 -d >\"$latchkey_files/%s\"\n", base64.StdEncoding.EncodeToString(content), name)
 	}
-	unpack("install.sh", linuxInstaller())
+	unpack("install.sh", Installer(topology.Linux))
 	for _, b := range bundles {
 		unpack(b.Name+".bundle", b.Encode())
 		command += ` "$latchkey_files/` + b.Name + `.bundle"`

@@ -2,6 +2,9 @@ package platform
 
 import (
 	"context"
+	"reflect"
+	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -30,10 +33,31 @@ type CloudConfig struct {
 	Secrets []WorkloadSecret
 	// NodeFiles are the keys of the Secret CloudSecretName to which templates may refer.
 	NodeFiles map[string][]byte
-	// Login is the credential within them.
-	Login Login
+	// Login is the credential within them, or nil if that cannot be tried.
+	Login *Login
 	// Note is a sentence that the user should see although nothing is wrong, or "".
 	Note string
+}
+
+// Put adds a key to a Secret of the workload cluster. Without content it adds the Secret alone.
+func (c *CloudConfig) Put(secret client.ObjectKey, key string, content []byte) {
+	at := slices.IndexFunc(c.Secrets, func(s WorkloadSecret) bool { return s.ObjectKey == secret })
+	if at < 0 {
+		at, c.Secrets = len(c.Secrets), append(c.Secrets, WorkloadSecret{ObjectKey: secret, Data: map[string][]byte{}})
+	}
+	if content != nil {
+		c.Secrets[at].Data[key] = content
+	}
+}
+
+// FieldsBeyond returns the names of a struct's fields that are set and are not among the known ones, each after the prefix.
+func FieldsBeyond[T any](prefix string, value *T, known ...string) (names []string) {
+	for field, set := range reflect.ValueOf(value).Elem().Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !set.IsZero() && !slices.Contains(known, name) {
+			names = append(names, prefix+name)
+		}
+	}
+	return names
 }
 
 // WorkloadSecret is the keys that Latchkey maintains in one Secret of the workload cluster.

@@ -6,6 +6,8 @@ package platform
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,7 +21,7 @@ type Platform interface {
 	Name() string
 	// Hosts reports whether a cluster with that infrastructure cluster runs on this platform.
 	Hosts(infrastructure *topology.Object) bool
-	// Variables lists the variables that work on no other platform.
+	// Variables lists the variables that work only on the platforms which list them.
 	Variables() []string
 	// Inspect tells what it can from a machine template, which may be another platform's.
 	Inspect(machine *topology.Object) topology.Traits
@@ -69,17 +71,30 @@ func (l List) Direct(c *topology.Cluster) []string {
 // MetadataAddress is where most clouds have their metadata service.
 const MetadataAddress = "169.254.169.254"
 
-// Check refuses a variable that belongs to a platform on which the cluster does not run.
+// Identity asks the platform that hosts the cluster.
+func (l List) Identity(c *topology.Cluster, p *topology.Pool) topology.Identity {
+	if advisor, ok := l.For(c).(PullAdvisor); ok {
+		return advisor.Identity(c, p)
+	}
+	return nil
+}
+
+// Check refuses a variable that belongs to platforms on which the cluster does not run.
 func (l List) Check(c *topology.Cluster) error {
+	host := l.For(c)
 	for _, p := range l {
-		if p.Hosts(c.Infrastructure) {
-			continue
-		}
 		for _, variable := range p.Variables() {
-			if c.Uses(variable) {
-				return fmt.Errorf("%s works only on %s, but the infrastructure of Cluster %s/%s is %s. Remove the variable",
-					variable, p.Name(), c.Namespace, c.Name, c.Infrastructure.Kind)
+			if !c.Uses(variable) || host != nil && slices.Contains(host.Variables(), variable) {
+				continue
 			}
+			var names []string
+			for _, other := range l {
+				if slices.Contains(other.Variables(), variable) {
+					names = append(names, other.Name())
+				}
+			}
+			return fmt.Errorf("%s works only on %s, but the infrastructure of Cluster %s/%s is %s. Remove the variable",
+				variable, strings.Join(names, " and "), c.Namespace, c.Name, c.Infrastructure.Kind)
 		}
 	}
 	return nil

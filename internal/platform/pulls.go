@@ -16,9 +16,12 @@ type PullAdvisor interface {
 	// RefusedPullFix returns what grants the pool's platform identity access to the host, or "" if the
 	// pool does not pull from it with one.
 	RefusedPullFix(c *topology.Cluster, p *topology.Pool, host string) string
-	// MirrorNotes says what the pool's registry mirrors do to its identity. The map has each registry
-	// with a mirror entry, and is true for those whose pulls reach another host.
-	MirrorNotes(p *topology.Pool, diverted map[string]bool) []string
+	// Identity returns how the pool's nodes pull with the identity that its variables name, or nil.
+	Identity(c *topology.Cluster, p *topology.Pool) topology.Identity
+	// Warnings says what a user may expect of the platform's variables, and does not get.
+	Warnings(c *topology.Cluster) []string
+	// ProofCaveat says what a pull with the identity leaves unproved.
+	ProofCaveat() string
 }
 
 // Previewer is a Platform whose bundles hold files that "latchkey render --file" can print.
@@ -31,4 +34,6 @@ type Previewer interface {
 type NodeManager interface {
 	// ReplacesNodes reports whether the service replaces all nodes when that field of its control plane changes.
 	ReplacesNodes(field string) bool
+	// KeepsRemoved returns what the user should know if the service keeps that field's value when it is removed, or "".
+	KeepsRemoved(field string) string
 }

@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	infrav1 "sigs.k8s.io/cluster-api-provider-azure/api/v1beta1"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
-	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -22,7 +20,11 @@ func (Platform) NeedsLogin(c *topology.Cluster, p *topology.Pool, host string) b
 		return false
 	}
 	// AKS always has a kubelet identity, and a template that is not there may yet bring its own provider.
-	return !onAKS(c, p) && p.Bootstrap != nil && p.Bootstrap.Exists() && ownProviders(p) == ""
+	if onAKS(c, p) || p.Bootstrap == nil || !p.Bootstrap.Exists() {
+		return false
+	}
+	paths, err := nodeLayout(p)
+	return err == nil && !paths.shared
 }
 
 // RefusedPullFix returns the command that lets the pool's identity pull from the host.
@@ -78,30 +80,7 @@ func (Platform) MayHaveOwnIdentity(c *topology.Cluster, p *topology.Pool) bool {
 	return p.ManagedBy != "" || p.Kind != topology.ControlPlane && !c.Uses(v1alpha1.ACRPullVariable)
 }
 
-// MirrorNotes warns of mirrors that will be offered the identity's token. A mirror for all registries
-// counts unless the user has taken an ACR registry out of it.
-func (Platform) MirrorNotes(p *topology.Pool, diverted map[string]bool) []string {
-	if p.Variables.ACRPull == nil || p.Kind == topology.ControlPlane {
-		return nil
-	}
-	var mirrored []string
-	exempt := false
-	for registry, diverts := range diverted {
-		switch {
-		case registryName(registry) == "":
-		case diverts:
-			mirrored = append(mirrored, strconv.Quote(registry))
-		default:
-			exempt = true
-		}
-	}
-	if !exempt && diverted[v1alpha1.AnyRegistry] {
-		mirrored = append(mirrored, strconv.Quote(v1alpha1.AnyRegistry))
-	}
-	if len(mirrored) == 0 {
-		return nil
-	}
-	slices.Sort(mirrored)
-	return []string{"The mirror for " + problem.List(mirrored) + " will be offered the token of acrPull, and never its own login. " +
-		"Give each ACR registry a mirror entry whose only endpoint is the registry itself."}
+// ProofCaveat goes by the longest time for which a release of the credential provider lets the kubelet keep a token.
+func (Platform) ProofCaveat() string {
+	return "A pull from ACR may rest on a token that the kubelet has cached for up to an hour, so a withdrawn role shows only after that."
 }

@@ -43,6 +43,31 @@ func (Platform) ReplacesNodes(field string) bool {
 	return strings.Contains(field, "kubeletuserassignedidentity") || strings.Contains(field, "kubeletidentity")
 }
 
+const keptIdentity = "AKS keeps the kubelet identity when acrPull is removed, so the nodes go on pulling with it. To end that, withdraw its role, or give acrPull another identity."
+
+// KeepsRemoved is for the kubelet's identity, which CAPZ writes only when it is set.
+func (a Platform) KeepsRemoved(field string) string {
+	if a.ReplacesNodes(field) || strings.HasSuffix(field, ".identityProfile") {
+		return keptIdentity
+	}
+	return ""
+}
+
+// Warnings names the fields of acrPull that AKS has no use for.
+func (Platform) Warnings(c *topology.Cluster) (warnings []string) {
+	pull := c.Variables.ACRPull
+	if pull == nil || !isAKS(c) {
+		return nil
+	}
+	if len(pull.Registries) > 0 {
+		warnings = append(warnings, "acrPull.registries does nothing on AKS, which uses the identity for every ACR host. Limit the identity by its roles.")
+	}
+	if pull.TenantID != "" {
+		warnings = append(warnings, "acrPull.tenantID does nothing on AKS. Remove it.")
+	}
+	return warnings
+}
+
 // agentPoolOS returns "" for a template that does not describe its agent pool yet.
 func agentPoolOS(machine *topology.Object) topology.OS {
 	osType := machine.Get("osType")

@@ -1,4 +1,4 @@
-// Package azure lets workers pull from Azure Container Registry (ACR) with a managed identity.
+// Package azure lets workers pull from Azure Container Registry (ACR) with a managed identity, and derives the cloud controller's config.
 //
 // A virtual machine gets the identity and the kubelet's credential provider. AKS runs the provider
 // itself, so an AKS cluster gets only its kubelet identity.
@@ -22,9 +22,10 @@ const maxCustomData = 65535
 type Platform struct{}
 
 var (
-	_ platform.PullAdvisor = Platform{}
-	_ platform.Previewer   = Platform{}
-	_ platform.NodeManager = Platform{}
+	_ platform.PullAdvisor     = Platform{}
+	_ platform.Previewer       = Platform{}
+	_ platform.NodeManager     = Platform{}
+	_ platform.CloudConfigurer = Platform{}
 )
 
 // Name names the platform in messages.
@@ -37,8 +38,10 @@ func (Platform) Hosts(infrastructure *topology.Object) bool {
 		infrastructure.Is(infrav1.AzureASOManagedClusterKind)
 }
 
-// Variables lists the variables that work only on Azure.
-func (Platform) Variables() []string { return []string{v1alpha1.ACRPullVariable} }
+// Variables lists acrPull and cloudConfig.
+func (Platform) Variables() []string {
+	return []string{v1alpha1.ACRPullVariable, v1alpha1.CloudConfigVariable}
+}
 
 // UserDataLimit is the most bootstrap data, in bytes, that a machine can be given.
 func (Platform) UserDataLimit() int { return maxCustomData }
@@ -75,6 +78,11 @@ func parseOS(osType string) topology.OS {
 
 // Patch gives the workers their identity and the kubelet its flags, or refuses the templates.
 func (Platform) Patch(c *topology.Cluster) error {
+	if c.Variables.CloudConfig != nil {
+		if err := checkCloudConfig(c); err != nil {
+			return err
+		}
+	}
 	if isAKS(c) {
 		if err := patchAKS(c); err != nil {
 			return err

@@ -107,31 +107,15 @@ func TestWorkersThatCannotTakeTheIdentityAreRefusedByName(t *testing.T) {
 		{"None and no consent", pull, capz("AzureMachine", "{identity: None}"), plain, "azure.json"},
 		{"another kind of machine", pull, capz("DockerMachine", "{}"), plain, "DockerMachineTemplate tpl"},
 		{"an unknown bootstrap provider", pull, linux, bootstrap("TalosConfig", "v1alpha3", "{}"), "TalosConfigTemplate tpl"},
-		{"the class's own provider config", pull, linux, flag("config", "/etc/own.yaml"), "image-credential-provider-config is /etc/own.yaml"},
-		{"another folder of providers", pull, linux, flag("bin-dir", "/opt/own"), `image-credential-provider-bin-dir to "/opt/own"`},
+		{"a flag with a variable", pull, linux, flag("config", "$HOME/own.yaml"), "image-credential-provider-config is not a plain, absolute path"},
 		{
-			"a flag in a file", pull, linux,
-			kubeadm("{files: [{path: /etc/default/kubelet, content: 'KUBELET_EXTRA_ARGS=--image-credential-provider-config=/x'}]}"), "an entry in files",
+			"two values for a flag", pull, linux,
+			kubeadm("{preKubeadmCommands: ['echo --image-credential-provider-config=/x', 'echo --image-credential-provider-config=/y']}"), "has several values",
 		},
-		{
-			"a flag in a command", pull, linux,
-			kubeadm("{preKubeadmCommands: ['echo --image-credential-provider-config=/x >> /etc/default/kubelet']}"), "an entry in preKubeadmCommands",
-		},
-		{
-			"the config that RKE2 finds by itself", pull, linux,
-			bootstrap("RKE2Config", "v1beta1", "{files: [{path: /var/lib/rancher/credentialprovider/config.yaml}]}"), "it writes /var/lib/rancher/credentialprovider/config.yaml",
-		},
+		{"a flag that comes too late", pull, linux, kubeadm("{postKubeadmCommands: ['echo --image-credential-provider-config=/x']}"), "an entry in postKubeadmCommands"},
 		{
 			"RKE2's own field for providers", pull, linux,
 			bootstrap("RKE2Config", "v1beta1", "{agentConfig: {imageCredentialProviderConfigMap: {name: own}}}"), "agentConfig.imageCredentialProviderConfigMap",
-		},
-		{
-			"a flag in RKE2's further user data", pull, linux,
-			bootstrap("RKE2Config", "v1beta1", "{agentConfig: {additionalUserData: {config: 'runcmd: [echo image-credential-provider-config: /x]'}}}"), "agentConfig.additionalUserData",
-		},
-		{
-			"a flag in an Ignition drop-in", pull, linux,
-			kubeadm("{format: ignition, ignition: {containerLinuxConfig: {additionalConfig: 'KUBELET_EXTRA_ARGS=--image-credential-provider-config=/x'}}}"), "an entry in ignition",
 		},
 		{"no ID", "{}", linux, plain, "userAssignedIdentities/<name>"},
 		{"a client ID", "{identityID: 33333333-3333-3333-3333-333333333333}", linux, plain, "userAssignedIdentities/<name>"},

@@ -1,9 +1,11 @@
 package azure
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -43,13 +45,35 @@ func (a Platform) Parts(c *topology.Cluster, p *topology.Pool) []node.Part {
 	if !getsIdentity(p) || onAKS(c, p) {
 		return nil
 	}
+	pins := []string{a.PullIdentity(p)}
+	if paths, _ := nodeLayout(p); paths.shared {
+		pins = append(pins, paths.providerConfig, paths.binDir)
+	}
 	return []node.Part{{
-		Name:         bundleName,
-		Variable:     v1alpha1.ACRPullVariable,
-		Pins:         []string{a.PullIdentity(p)},
-		AffectsPulls: true,
-		Build:        func(context.Context, *source.Set) (*node.Bundle, error) { return buildBundle(c, p) },
+		Name:            bundleName,
+		Variable:        v1alpha1.ACRPullVariable,
+		Pins:            pins,
+		AffectsPulls:    true,
+		Build:           func(context.Context, *source.Set) (*node.Bundle, error) { return buildBundle(c, p) },
+		ForRunningNodes: func() (*node.Bundle, error) { return liveBundle(c, p) },
 	}}
+}
+
+// liveBundle is only for nodes that were built with this identity and these paths. The others are being replaced.
+func liveBundle(c *topology.Cluster, p *topology.Pool) (*node.Bundle, error) {
+	b, err := buildBundle(c, p)
+	if err != nil {
+		return nil, err
+	}
+	paths, _ := nodeLayout(p)
+	placement := node.LineStart(node.FileRecord, paths.providerConfig)
+	if paths.shared {
+		placement = node.LineStart(node.ProviderRecord, paths.providerConfig, paths.provider(sharedName, "", nil, nil).Program)
+	}
+	b.Add(node.OnlyWhereRecord, paths.cloudConfig, v1alpha1.ARMID(p.Variables.ACRPull.IdentityID)+`"`)
+	b.Add(node.OnlyWhereRecord, node.Dir(p.OS)+"/"+bundleName+".bundle", placement)
+	b.Add(node.KubeletReadsRecord, paths.providerConfig)
+	return b, nil
 }
 
 // Files lists the credential provider's two files.
@@ -62,9 +86,10 @@ func getsIdentity(p *topology.Pool) bool {
 }
 
 func buildBundle(c *topology.Cluster, p *topology.Pool) (*node.Bundle, error) {
-	pull, paths := p.Variables.ACRPull, layoutOf(p.OS)
+	pull := p.Variables.ACRPull
+	paths, layoutErr := nodeLayout(p)
 	id, err := identityOf(pull)
-	if err != nil {
+	if err := cmp.Or(err, layoutErr); err != nil {
 		return nil, problem.New(v1alpha1.TopologyInvalidReason, "%s: %v.", p, err)
 	}
 	home, err := cloudOf(c)
@@ -89,10 +114,19 @@ func buildBundle(c *topology.Cluster, p *topology.Pool) (*node.Bundle, error) {
 		providerConfigFile: {Content: providerFile, Masked: providerFile},
 	}}
 	download := downloadFor(pull, p.OS)
-	b.Add(node.ProgramRecord, paths.binDir+"/"+paths.program, download.URL, strings.ToLower(download.SHA256),
+	program := layoutOf(p.OS).binDir + "/" + paths.program
+	if paths.shared && download.URL != "" {
+		// The class may have a program of its own under the usual name.
+		program = paths.provider(sharedName, "", nil, nil).Program
+	}
+	b.Add(node.ProgramRecord, program, download.URL, strings.ToLower(download.SHA256),
 		fmt.Sprintf("Use a node image that has it, or set url and sha256 in acrPull.credentialProvider.%s.", p.OS))
 	b.Add(node.FileRecord, paths.cloudConfig, string(cloudFile))
-	b.Add(node.FileRecord, paths.providerConfig, string(providerFile))
+	if paths.shared {
+		b.AddProvider(node.ProviderRecord, paths.provider(sharedName, program, matchImages(pull), []string{paths.cloudConfig}))
+	} else {
+		b.Add(node.FileRecord, paths.providerConfig, string(providerFile))
+	}
 	if c.Infrastructure.Exists() {
 		b.Notes = foreignRegistries(pull, home)
 	}
@@ -100,15 +134,23 @@ func buildBundle(c *topology.Cluster, p *topology.Pool) (*node.Bundle, error) {
 }
 
 func providerConfig(pull *v1alpha1.ACRPull, paths *layout) *kubeletv1.CredentialProviderConfig {
+	name := paths.program
+	if paths.shared {
+		name = sharedName + path.Ext(name)
+	}
 	return &kubeletv1.CredentialProviderConfig{
-		TypeMeta: metav1.TypeMeta{APIVersion: kubeletv1.SchemeGroupVersion.String(), Kind: "CredentialProviderConfig"},
-		Providers: []kubeletv1.CredentialProvider{{
-			Name:                 paths.program,
-			APIVersion:           providerv1.SchemeGroupVersion.String(),
-			DefaultCacheDuration: &metav1.Duration{Duration: cacheDuration},
-			MatchImages:          matchImages(pull),
-			Args:                 []string{paths.cloudConfig},
-		}},
+		TypeMeta:  metav1.TypeMeta{APIVersion: kubeletv1.SchemeGroupVersion.String(), Kind: "CredentialProviderConfig"},
+		Providers: []kubeletv1.CredentialProvider{providerEntry(name, matchImages(pull), []string{paths.cloudConfig})},
+	}
+}
+
+func providerEntry(name string, matchImages, args []string) kubeletv1.CredentialProvider {
+	return kubeletv1.CredentialProvider{
+		Name:                 name,
+		APIVersion:           providerv1.SchemeGroupVersion.String(),
+		DefaultCacheDuration: &metav1.Duration{Duration: cacheDuration},
+		MatchImages:          matchImages,
+		Args:                 args,
 	}
 }
 

@@ -1,8 +1,10 @@
 package azure
 
 import (
+	"encoding/json"
 	"fmt"
-	"strings"
+	"path"
+	"slices"
 
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -21,12 +23,18 @@ const (
 	restartKubelet = "if exist " + restartScript +
 		" powershell.exe -NoProfile -NonInteractive -ExecutionPolicy Bypass -File " + restartScript + " || exit /b 1"
 
-	// RKE2 sets both flags by itself when this file exists, and an explicit flag would beat that.
-	rke2ProviderConfig = "/var/lib/rancher/credentialprovider/config.yaml"
+	// Kubelets try providers in the order of the config, or of their names. These come first either way.
+	sharedName  = "acr-" + node.ProviderMark
+	mirrorsName = sharedName + "-mirrors"
 )
 
 // layout says where the credential provider lives on a node. The program is where image-builder puts it.
-type layout struct{ binDir, program, providerConfig, cloudConfig string }
+type layout struct {
+	binDir, program, providerConfig, cloudConfig string
+	// shared says that the folder or the config is the class's own, and set lists the flags that the class gives.
+	shared bool
+	set    []string
+}
 
 var (
 	linuxLayout = layout{
@@ -51,48 +59,28 @@ func layoutOf(os topology.OS) *layout {
 	return &linuxLayout
 }
 
-// scriptFields are where a template can set a kubelet flag other than through the provider's own field.
-var scriptFields = []string{"files", "ignition", "bootCommands", "preKubeadmCommands", "postKubeadmCommands", "preRKE2Commands", "postRKE2Commands"}
+// provider returns an entry under another name than the program's, which the class may be using.
+func (l *layout) provider(name, source string, matchImages, args []string) topology.CredentialProvider {
+	name += path.Ext(l.program)
+	// Strings and a duration always encode.
+	entry, _ := json.Marshal(providerEntry(name, matchImages, args)) //nolint:errchkjson
+	p := topology.CredentialProvider{Config: l.providerConfig, Entry: string(entry), Program: l.binDir + "/" + name, Source: source}
+	copy(p.Args[:], args)
+	return p
+}
 
 func configureKubelet(p *topology.Pool) error {
-	if sign := ownProviders(p); sign != "" {
-		return fmt.Errorf("%s already sets up the kubelet's credential providers (%s). The kubelet takes one such setup, so acrPull would switch that one off. "+
-			"Remove it from the template, or take this pool out with the override {enabled: false}", p.Bootstrap.Object, sign)
+	paths, err := nodeLayout(p)
+	if err != nil {
+		return fmt.Errorf("%s sets up credential providers that acrPull cannot add to: %w, or take this pool out with the override {enabled: false}", p.Bootstrap.Object, err)
 	}
-	paths := layoutOf(p.OS)
 	for _, flag := range [][2]string{{binDirFlag, paths.binDir}, {configFlag, paths.providerConfig}} {
-		switch value, ok := p.Bootstrap.KubeletArg(flag[0]); {
-		case !ok:
+		if !slices.Contains(paths.set, flag[0]) {
 			p.Bootstrap.AddKubeletArg(flag[0], flag[1])
-		case value != flag[1]:
-			return fmt.Errorf("%s sets the kubelet flag %s to %q, where acrPull needs %s. Remove the flag from the template, or take this pool out with the override {enabled: false}",
-				p.Bootstrap.Object, flag[0], value, flag[1])
 		}
 	}
 	if p.OS == topology.Windows && p.Provider == topology.Kubeadm {
 		p.Bootstrap.RunAfterJoin(restartKubelet)
 	}
 	return nil
-}
-
-// ownProviders names what shows that the class sets up credential providers by itself, or returns "".
-func ownProviders(p *topology.Pool) string {
-	if value, ok := p.Bootstrap.KubeletArg(configFlag); ok && value != layoutOf(p.OS).providerConfig {
-		return "the flag " + configFlag + " is " + value
-	}
-	for _, field := range scriptFields {
-		if strings.Contains(p.Bootstrap.Get(field).String(), flagPrefix) {
-			return "an entry in " + field + " sets an " + flagPrefix + "* flag"
-		}
-	}
-	switch agent := p.Bootstrap.Get("agentConfig"); {
-	case p.Provider != topology.RKE2:
-	case agent.Get("imageCredentialProviderConfigMap", "name").String() != "":
-		return "it sets agentConfig.imageCredentialProviderConfigMap"
-	case strings.Contains(agent.Get("additionalUserData").String(), flagPrefix):
-		return "agentConfig.additionalUserData sets an " + flagPrefix + "* flag"
-	case p.Bootstrap.HasFile(rke2ProviderConfig):
-		return "it writes " + rke2ProviderConfig
-	}
-	return ""
 }

@@ -92,7 +92,7 @@ func (Platform) CloudConfig(ctx context.Context, c *topology.Cluster, reader cli
 	}
 
 	result := &platform.CloudConfig{Login: d.login()}
-	if result.Secrets, err = d.workloadSecrets(); err != nil {
+	if err := d.addSecrets(result); err != nil {
 		return nil, err
 	}
 	// The files are there before anything asks for them, so that nodeFile can be added while the source is broken.

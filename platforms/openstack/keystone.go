@@ -20,9 +20,9 @@ import (
 // maxAnswer bounds the header and the body that are read from an address that a tenant chose.
 const maxAnswer = 64 << 10
 
-func (d *derivation) login() platform.Login {
+func (d *derivation) login() *platform.Login {
 	c, secret := d.cloud, d.secret
-	return platform.Login{
+	return &platform.Login{
 		Digest: sha256.Sum256(fmt.Appendf(nil, "%q %q %t %q %q",
 			c.authURL, c.tokenRequest(), c.insecure, c.ca, secret.Annotations[v1alpha1.RetryLoginAnnotation])),
 		Try: c.try,

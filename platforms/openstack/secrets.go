@@ -65,22 +65,15 @@ func keysOf(entry *v1alpha1.CloudConfigSecret) []plannedKey {
 	return keys
 }
 
-func (d *derivation) workloadSecrets() ([]platform.WorkloadSecret, error) {
-	var secrets []platform.WorkloadSecret
+func (d *derivation) addSecrets(config *platform.CloudConfig) error {
 	for _, planned := range d.plan {
 		content, err := d.content(&planned)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		at := slices.IndexFunc(secrets, func(s platform.WorkloadSecret) bool { return s.ObjectKey == planned.secret })
-		if at < 0 {
-			at, secrets = len(secrets), append(secrets, platform.WorkloadSecret{ObjectKey: planned.secret, Data: map[string][]byte{}})
-		}
-		if content != nil {
-			secrets[at].Data[planned.key] = content
-		}
+		config.Put(planned.secret, planned.key, content)
 	}
-	return secrets, nil
+	return nil
 }
 
 func (d *derivation) content(planned *plannedKey) ([]byte, error) {

@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -15,6 +16,9 @@ import (
 
 // checkVariable makes the refusals that a schema cannot express.
 func checkVariable(config *v1alpha1.CloudConfig) error {
+	if config.Azure != nil {
+		return errors.New("cloudConfig.azure works only on Azure, but this cluster is on OpenStack. Remove the field")
+	}
 	if lb := config.LoadBalancer; lb != nil {
 		if err := checkSubnetPattern("loadBalancer", lb.FloatingSubnet); err != nil {
 			return err

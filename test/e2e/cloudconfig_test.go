@@ -285,7 +285,7 @@ func TestCloudConfigThatAConsumerWouldRefuseIsRefusedWhenTheClusterIsApplied(t *
 	must(t, c.SetVariable(ctx, "cloudConfig", `{loadBalancer: {provider: ovn, method: SOURCE_IP_PORT, monitorDelay: 1m30s}, route: {},
   loadBalancerClasses: [{name: a}, {name: b}], networking: {addressSortOrder: [10.0.0.0/8, "fd00::/8"]}, metadata: {searchOrder: [configDrive]}}`))
 	for _, condition := range []string{"TopologyReconciled", v1alpha1.CloudConfigReadyCondition} {
-		_, err := c.WaitCondition(ctx, condition, metav1.ConditionFalse, "cloudConfig works only on OpenStack")
+		_, err := c.WaitCondition(ctx, condition, metav1.ConditionFalse, "cloudConfig.loadBalancer works only on OpenStack")
 		must(t, err)
 	}
 }

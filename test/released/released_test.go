@@ -59,7 +59,7 @@ func TestTheNodesSecretOpensAndItsSourcesStillGiveItsBundles(t *testing.T) {
 
 	pool := &topology.Pool{Kind: topology.MachineDeployment, Name: "windows", OS: topology.Windows, Provider: topology.Kubeadm}
 	pool.Variables.RegistryAuth = &v1alpha1.RegistryAuth{PullSecrets: []v1alpha1.PullSecret{{Name: "pull-secret"}}}
-	part, _ := registry.Part(pool, nil)
+	part, _ := registry.Part(pool)
 	bundle, err := part.Build(t.Context(), source.NewSet(reader, "default"))
 	if err != nil {
 		t.Fatal(err)

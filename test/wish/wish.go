@@ -2,7 +2,6 @@
 package wish
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"maps"
@@ -31,6 +30,9 @@ type Wish struct {
 	// CA is the Secret's ca.crt, and a new one for each bundle unless it is set. Keys are its further keys.
 	CA   *testregistry.CA
 	Keys map[string][]byte
+	// ACRPull is the pool's identity. ClassProviders is the path of the class's own provider config, whose programs are in /class/bin.
+	ACRPull        *v1alpha1.ACRPull
+	ClassProviders string
 	// OS defaults to Linux, and Provider to kubeadm.
 	OS       topology.OS
 	Provider topology.Provider
@@ -60,9 +62,8 @@ func (w Wish) Bundle(t testing.TB) []byte {
 	maps.Copy(data, w.Keys)
 	reader := fake.NewClientBuilder().WithObjects(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: Secret}, Data: data}).Build()
 
-	pool := &topology.Pool{Kind: topology.MachineDeployment, Name: "a", OS: cmp.Or(w.OS, topology.Linux), Provider: cmp.Or(w.Provider, topology.Kubeadm)}
-	pool.Variables.RegistryAuth = &w.RegistryAuth
-	part, _ := registry.Part(pool, nil)
+	_, pool := w.Pool()
+	part, _ := registry.Part(pool)
 	b, err := part.Build(t.Context(), source.NewSet(reader, "default"))
 	must(err)
 	unpacked, err := node.Unpack(part.Key(pool), node.Pack(part.Key(pool), b.Encode()))

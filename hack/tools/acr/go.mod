@@ -2,6 +2,8 @@ module github.com/capi-latchkey/latchkey/hack/tools/acr
 
 go 1.26.0
 
+require sigs.k8s.io/cloud-provider-azure v1.35.8
+
 require (
 	github.com/Azure/azure-sdk-for-go/sdk/azcore v1.22.0 // indirect
 	github.com/Azure/azure-sdk-for-go/sdk/azidentity v1.14.0 // indirect
@@ -80,7 +82,6 @@ require (
 	k8s.io/kube-openapi v0.0.0-20250910181357-589584f1c912 // indirect
 	k8s.io/kubelet v0.35.7 // indirect
 	k8s.io/utils v0.0.0-20251002143259-bc988d571ff4 // indirect
-	sigs.k8s.io/cloud-provider-azure v1.35.8 // indirect
 	sigs.k8s.io/cloud-provider-azure/pkg/azclient v0.19.0 // indirect
 	sigs.k8s.io/cloud-provider-azure/pkg/azclient/configloader v0.14.0 // indirect
 	sigs.k8s.io/json v0.0.0-20250730193827-2d320260d730 // indirect

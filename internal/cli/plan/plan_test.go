@@ -42,6 +42,10 @@ func example(t *testing.T, name string, changes ...published.Edit) []byte {
 		must(t, err)
 		stream = slices.Concat(stream, []byte("\n---\n"), content)
 	}
+	if name == "azure" {
+		// The cases replace the Cluster's variables, which an override would hide.
+		changes = append(edits{topology("controlPlane/variables", "")}, changes...)
+	}
 	stream, err = published.Apply(stream, changes...)
 	must(t, err)
 	return stream
@@ -191,6 +195,12 @@ func TestAKSPoolsAreReplacedByAnUpgradeOrAKubeletIdentityAndNothingElse(t *testi
 				want = nil
 			}
 			wantPools(t, p, want)
+			if name != "acrPull" {
+				return
+			}
+			if p, err = compare(t, after, before); err != nil || p.Disruptive || !strings.Contains(p.Clusters[0].Pools[0].Note, "AKS keeps the kubelet identity") {
+				t.Errorf("its removal gives %+v and %v", p, err)
+			}
 		})
 	}
 }

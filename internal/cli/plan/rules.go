@@ -90,17 +90,19 @@ func (u update) machinePool(ctx context.Context, p *Row, pool *render.PoolObject
 	p.InPlace = append(p.InPlace, changes...)
 	controlPlane, err := specChanges(ctx, u.from.ControlPlane, u.to.ControlPlane)
 	for _, c := range controlPlane {
-		if slices.ContainsFunc(u.platforms, func(host platform.Platform) bool {
-			manager, ok := host.(platform.NodeManager)
-			return ok && manager.ReplacesNodes(c.Field)
-		}) {
+		manager, ok := u.platforms.For(&topology.Cluster{Infrastructure: &topology.Object{APIVersion: u.to.Infrastructure.GetAPIVersion(), Kind: u.to.Infrastructure.GetKind()}}).(platform.NodeManager)
+		switch {
+		case !ok:
+		case c.How == removed && manager.KeepsRemoved(c.Field) != "":
+			p.Note = manager.KeepsRemoved(c.Field)
+		case manager.ReplacesNodes(c.Field):
 			p.Reasons = append(p.Reasons, c)
 		}
 	}
 	switch {
 	case len(p.Reasons) > 0:
 		p.Note = service + " drains and reimages the nodes"
-	case len(changes) > 0:
+	case len(changes) > 0 && p.Note == "":
 		p.Note = service + " updates the pool in place, or refuses the change"
 	}
 	return err

@@ -108,7 +108,7 @@ func TestBadInputIsRefusedWithTheObjectAndTheCause(t *testing.T) {
 		"an unknown pool":       {cluster("workers/machineDeployments/0/class", "nope"), `nope.*does not exist`},
 		"an old API":            {published.Edit{Object: "Cluster", Path: "/apiVersion", Value: "cluster.x-k8s.io/v1alpha4"}, `Write it for cluster.x-k8s.io/v1beta2`},
 		"no opt-in":             {published.Edit{Object: "ClusterClass", Path: "/spec/patches"}, `latchkey adopt`},
-		"a handler's refusal":   {published.Variable("cloudConfig", "{}"), `Cluster default/demo: cloudConfig works only on OpenStack`},
+		"a handler's refusal":   {published.Variable("cloudConfig", "{route: {}}"), `Cluster default/demo: cloudConfig.route works only on OpenStack`},
 		"another extension":     {patch("{name: theirs, external: {generateExtension: patch.other}}"), `the patch "theirs" calls patch.other, which belongs to another extension`},
 		"a misspelled handler":  {patch("{name: x, external: {validateExtension: validate.latchkey}}"), `Write validate-topology-v1.latchkey`},
 		"v1beta2's field names": {patch("{name: x, external: {generatePatchesExtension: generate-patches-v1.latchkey}}"), `named generateExtension and validateExtension in v1beta1`},

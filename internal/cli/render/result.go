@@ -13,6 +13,8 @@ import (
 
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/derive"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
+	"github.com/capi-latchkey/latchkey/internal/features/registryauth/wave"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -151,6 +153,12 @@ func (r *Result) loadView(ctx context.Context) error {
 	if r.View = loaded.Topology; r.View != nil {
 		r.Warnings = append(r.Warnings, r.deriver.Warnings(r.View)...)
 		r.warnOfSources(ctx)
+		r.Warnings = append(r.Warnings, wave.Warnings(ctx, loaded, r.Sources())...)
+		for _, p := range r.View.Pools {
+			for _, note := range registry.IdentityNotes(ctx, p, r.Sources()) {
+				r.warn(note)
+			}
+		}
 	}
 	return nil
 }

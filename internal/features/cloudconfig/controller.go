@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
@@ -54,6 +55,13 @@ func (r *reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outc
 	if err := p.WatchProvider(ctx, c.Infrastructure); err != nil {
 		return reconcile.Outcome{}, err
 	}
+	// A control plane that is missing concerns only a platform that reads it.
+	if err := cluster.Fill(ctx, p.Client, c.Namespace, p.Cluster.Spec.ControlPlaneRef, c.ControlPlane); err != nil && problem.As(err) == nil {
+		return reconcile.Outcome{}, err
+	}
+	if err := p.WatchProvider(ctx, c.ControlPlane, predicate.GenerationChangedPredicate{}); err != nil {
+		return reconcile.Outcome{}, err
+	}
 	message, err := r.sync(ctx, p, c)
 	if err != nil {
 		return reconcile.Outcome{}, err
@@ -93,8 +101,8 @@ func (r *reconciler) refresh(ctx context.Context, s *stored, c *topology.Cluster
 	if err != nil {
 		return "", err
 	}
-	if ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true) {
-		if err := r.logins.admit(ctx, s, &config.Login); err != nil {
+	if config.Login != nil && ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true) {
+		if err := r.logins.admit(ctx, s, config.Login); err != nil {
 			return "", err
 		}
 	} else {

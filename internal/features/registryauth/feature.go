@@ -30,11 +30,11 @@ func Feature() reconcile.Feature {
 		Feature: derive.Feature{
 			Variable:     v1alpha1.RegistryAuthVariable,
 			Check:        check,
-			Part:         func(in derive.Input, p *topology.Pool) (node.Part, bool) { return registry.Part(p, in.Advisor()) },
+			Part:         func(_ derive.Input, p *topology.Pool) (node.Part, bool) { return registry.Part(p) },
 			CheckSources: checkSources,
 			HoldUpgrade:  holdUpgrade,
 			Warnings:     proof.Unchecked,
-			Files:        []string{"config.json", "config.toml", node.ProxyFile, "registries.yaml"},
+			Files:        []string{"config.json", "config.toml", node.ProxyFile, "registries.yaml", registry.MirrorProviderFile},
 		},
 		Serve:      (&server{checker: checker}).serve,
 		Conditions: []reconcile.Condition{live.Condition, registrycheck.Condition},

@@ -61,6 +61,7 @@ func build(p *topology.Pool) (*node.Bundle, error) {
 	}
 
 	var seen []v1alpha1.PrePullImage
+	var byIdentity []string
 	for _, image := range v.PrePullImages {
 		// The installer finds the login by the full name, as the kubelet does.
 		named, err := reference.ParseDockerRef(strings.TrimSpace(image.Image))
@@ -75,6 +76,16 @@ func build(p *topology.Pool) (*node.Bundle, error) {
 			b.Add(listRecord, image.Image, image.OSBuild, rke2ImageList)
 		} else {
 			b.Add(pullRecord, image.Image, image.OSBuild, string(cmp.Or(v.PrePullFailurePolicy, v1alpha1.PrePullIgnore)))
+		}
+		if host := reference.Domain(named); p.Identity != nil && p.Identity.Serves(host) && !slices.Contains(byIdentity, host) {
+			byIdentity = append(byIdentity, host)
+		}
+	}
+	for _, host := range byIdentity {
+		if args := p.Identity.Provider(nil).Args; rke2 {
+			b.Notes = append(b.Notes, "RKE2 pulls windowsRuntime.prePullImages by itself, and not with the pool's identity. Give "+host+" a login in a pull Secret.")
+		} else {
+			b.Add(node.ProviderLoginRecord, host, args[0], args[1])
 		}
 	}
 	if auth := p.Variables.RegistryAuth; len(seen) > 0 && p.Kind != topology.External && auth != nil && !auth.Delivery.AtBootstrap() {

@@ -15,6 +15,7 @@ root=${LATCHKEY_ROOT:-}
 root=${root%/}
 dir=$root/etc/latchkey
 work=$dir/work
+field='( (-|([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}))'
 PATH=$PATH:$root/usr/local/bin:$root/opt/bin
 
 # Messages must get out even from a function whose output goes to a file.
@@ -32,6 +33,7 @@ die() {
 . ./containerd.sh
 . ./config.sh
 . ./hosts.sh
+. ./providers.sh
 
 logins_program='@logins.awk@'
 
@@ -46,6 +48,7 @@ finish() {
 	fi
 	[ -z "$started" ] || rm -rf "$work"
 	if [ "$status" -ne 0 ] && [ "$started" = changing ]; then
+		providers stop
 		roll_back || failure="$failure. The node could not be put back as it was: $damaged is still changed, and its old content is in $undo"
 		restart_again
 	fi
@@ -85,8 +88,7 @@ read_bundle() {
 	[ "$(tail -n 1 "$work/bundle")" = end ] || die "the bundle $1 is cut short"
 	sed '1d;$d' "$work/bundle" >"$work/records"
 
-	field='( (-|([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}))'
-	known="file$field{2}|program$field{4}"
+	known="file$field{2}${provider_records?}"
 	if [ "$name" = registry ]; then
 		known="$known|(rke2-file|containerd-hosts)$field{2}|(kubelet-logins|containerd-login)$field{3}|containerd-key$field{4}|service-file$field{3}|mirror-login$field"
 	fi
@@ -96,6 +98,9 @@ read_bundle() {
 
 apply_bundle() {
 	read_bundle "$1"
+	skip=
+	providers prepare
+	[ -z "$skip" ] || return 0
 	placed=$dir/placed/$name
 	: >"$work/wanted"
 	: >"$work/logins"
@@ -147,42 +152,6 @@ merge_logins() {
 	fi
 }
 
-# Arguments: path, URL, SHA-256, advice. Without a URL, the image's program is taken as it is.
-require_program() {
-	digest=$(printf %s "$3" | tr A-F a-f)
-	want "$1"
-	if [ -f "$1" ] && [ -x "$1" ] && { [ -z "$2" ] || [ "$(checksum "$1")" = "$digest" ]; }; then
-		return
-	fi
-	[ -n "$2" ] || die "$1 is missing or cannot be run. $4"
-	for attempt in 1 2 3 4 5; do
-		if download "$2"; then
-			[ "$(checksum "$work/content")" = "$digest" ] ||
-				die "the download for $1 has the SHA-256 $(checksum "$work/content"), not $digest. Correct the URL or the checksum"
-			place file "$1" 755
-			return
-		fi
-		say "attempt $attempt of 5 to download $1 failed"
-		[ "$attempt" = 5 ] || sleep 3
-	done
-	die "$1 could not be downloaded. Check the URL and the node's way to it"
-}
-
-# A URL may be signed, so it stays out of the arguments and out of the tools' messages.
-download() {
-	if [ -f "$dir/proxy.env" ]; then
-		while read -r variable; do export "${variable?}"; done <"$dir/proxy.env"
-	fi
-	if command -v curl >/dev/null; then
-		printf 'url = "%s"\n' "$(printf %s "$1" | sed 's/["\\]/\\&/g')" |
-			curl -fsgL --connect-timeout 30 --max-time 300 -o "$work/content" -K -
-	elif command -v wget >/dev/null; then
-		printf '%s\n' "$1" | wget -q -T 300 -t 1 -O "$work/content" -i -
-	else
-		die "the node has neither curl nor wget to download with"
-	fi
-}
-
 live='' may_restart='' started='' failure=''
 trap finish EXIT
 trap 'die interrupted' HUP INT TERM PIPE
@@ -202,11 +171,14 @@ done
 start
 for bundle; do
 	read_bundle "$bundle"
+	providers survey
 done
 for bundle; do
 	apply_bundle "$bundle"
 done
+providers place
 restart_services
+providers start
 # This rename is the moment after which the run is not undone.
 mv "$undo" "$work/undo"
 say "done$pending"

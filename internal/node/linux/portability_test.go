@@ -32,7 +32,7 @@ func TestShellcheckFindsNothing(t *testing.T) {
 }
 
 func TestTheInstallerLeavesRoomInUserData(t *testing.T) {
-	if size := len(node.Pack("install.sh.gz.b64", node.Installer(topology.Linux))); size > 17<<10 {
+	if size := len(node.Pack("install.sh.gz.b64", node.Join(topology.Linux, false))); size > 17<<10 {
 		t.Errorf("the packed installer has %d bytes", size)
 	}
 }
@@ -40,7 +40,7 @@ func TestTheInstallerLeavesRoomInUserData(t *testing.T) {
 func TestTheInstallerForIgnitionUnpacksItself(t *testing.T) {
 	t.Parallel()
 	s := newPlainNode(t)
-	s.installer = node.SelfUnpackingLinuxInstaller()
+	s.installer = node.SelfUnpacking(node.Join(topology.Linux, false))
 	if size := len(s.installer); size > 17<<10 {
 		t.Errorf("the installer has %d bytes", size)
 	}

@@ -59,6 +59,7 @@ restart_services() {
 	[ ! -s "${work:?}/base" ] || socket=$(rooted "$(strings_of '\(plugins|io.containerd.server.v1.\)\{0,1\}grpc|address' "$work/base" | tail -n 1)")
 	[ -z "$reload" ] || control daemon-reload || die "systemctl daemon-reload failed"
 	for unit in containerd kubelet rke2-server rke2-agent; do
+		[ "$unit" != kubelet ] || providers pull
 		if ! needs_restart "$unit"; then
 			rm -f "$dir/$unit.loaded"
 		elif [ -z "$may_restart" ]; then

@@ -2,7 +2,7 @@
 
 function Read-Bundle($Source, $Data) {
     $fieldCounts = @{
-        'file' = 2; 'program' = 4
+        'file' = 2; 'program' = 4; 'provider' = 4; 'mirror-provider' = 4; 'held' = 1; 'sandbox-pull' = 3; 'provider-login' = 3; 'only-where' = 2; 'kubelet-reads' = 1
         'kubelet-logins' = 3; 'containerd-login' = 3; 'containerd-key' = 4; 'containerd-hosts' = 2; 'rke2-file' = 2; 'service-file' = 3; 'mirror-login' = 1
         'containerd' = 3; 'new-config' = 2; 'setting' = 5; 'folder' = 1; 'smb' = 0; 'defender' = 1; 'pull' = 3; 'list-image' = 3
     }

@@ -81,7 +81,7 @@ func registryBundle(t *testing.T, s settings) *node.Bundle {
 	}
 	file, err := json.Marshal(map[string]any{"auths": auths})
 	must(t, err)
-	part, _ := registry.Part(windowsPool(s.rke2, v1alpha1.Variables{RegistryAuth: v}), nil)
+	part, _ := registry.Part(windowsPool(s.rke2, v1alpha1.Variables{RegistryAuth: v}))
 	b, err := part.Build(t.Context(), source.NewSet(oneSecret{data: map[string][]byte{".dockerconfigjson": file, "ca.crt": s.ca}}, "default"))
 	must(t, err)
 	return b

@@ -54,12 +54,16 @@ function Invoke-Retried($Task, $Attempt, $Tries = 5, [switch]$Quietly) {
 }
 
 # 5.1 turns a line on a program's stderr into an error that quotes it, so the call operator is no use here.
-function Invoke-Program($Path, $Arguments) {
+function Invoke-Program($Path, $Arguments, $Stdin) {
     $start = [Diagnostics.ProcessStartInfo]::new($Path, ('"' + ($Arguments -join '" "') + '"'))
     $start.UseShellExecute = $false
     $start.RedirectStandardOutput = $start.RedirectStandardError = $true
+    $start.RedirectStandardInput = [bool]$Stdin
+    # 5.1 starts the stream with the preamble of the console's encoding, which JSON may not have.
+    if ($Stdin -and [Console]::InputEncoding.GetPreamble()) { [Console]::InputEncoding = [Text.UTF8Encoding]::new($false) }
     $process = [Diagnostics.Process]::Start($start)
     try {
+        if ($Stdin) { $process.StandardInput.Write($Stdin); $process.StandardInput.Close() }
         $out, $err = $process.StandardOutput.ReadToEndAsync(), $process.StandardError.ReadToEndAsync()
         if (!$process.WaitForExit(300000)) { $process.Kill(); throw "$Path did not end within five minutes" }
         @{ Failed = $process.ExitCode -ne 0; Out = $out.Result; Err = $err.Result }

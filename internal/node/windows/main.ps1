@@ -33,6 +33,7 @@ function Add-Bundle($Bundle) {
         if ($r.Kind -eq 'rke2-file') { $Run.Readers[$path] = 'rke2' }
         if ($r.Kind -eq 'service-file') { $Run.Readers[$path] = $r.Fields[2] }
     }
+    foreach ($r in Get-Records $Bundle 'kubelet-reads') { Set-KubeletReader (Get-Path $r.Fields[0]) }
     Add-HostFiles $Bundle
     Add-ImageList $Bundle
     Add-Files $Bundle
@@ -46,10 +47,13 @@ function Install-Bundles {
     if (!$bundles) { throw 'no bundle was given. Usage: install.ps1 [-Live] [-RestartContainerd] BUNDLE...' }
     Find-Containerd
     Restore-EarlierRun
+    $bundles = @($bundles | Where-Object { Test-Meant $_ })
+    Select-InEffect $bundles
     Use-Proxy $bundles
     foreach ($r in Get-Records $bundles 'containerd') { Add-Containerd $r }
     Add-Configs $bundles
     foreach ($bundle in $bundles) { Add-Bundle $bundle }
+    Add-Providers
     if (!$Live) { Add-RestartCheck }
 
     foreach ($r in Get-Records $bundles 'folder') { New-Folder (Get-Path $r.Fields[0]) }
@@ -57,6 +61,8 @@ function Install-Bundles {
     Switch-Node
     if (!$Live) { Set-KubeletFlags }
     Set-HostSettings $bundles
+    $Run.Pulling = [Diagnostics.Stopwatch]::StartNew()
+    Invoke-SandboxPull
     Invoke-PrePull $bundles
 }
 

@@ -81,7 +81,7 @@ func TestTheInstallerUsesOnlyWhatPowerShell51Has(t *testing.T) {
 func TestTheInstallerIsSmallASCIIAndWhole(t *testing.T) {
 	t.Parallel()
 	script := string(node.Installer(topology.Windows))
-	if size := len(node.Pack("install.ps1.gz.b64", []byte(script))); size > 25<<10 {
+	if size := len(node.Pack("install.ps1.gz.b64", node.Join(topology.Windows, false))); size > 25<<10 {
 		t.Errorf("the installer takes %d bytes of user data, which it shares with the bundles and the class's own files", size)
 	}
 	if strings.ContainsFunc(script, func(r rune) bool { return r > '~' }) {

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/topology"
 )
 
 func TestPrePullOffersTheLoginsThatTheKubeletWould(t *testing.T) {
@@ -34,6 +36,7 @@ func TestPrePullOffersTheLoginsThatTheKubeletWould(t *testing.T) {
 func TestPrePullSkipsOtherBuildsAndImagesThatAreThere(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "2.1.4", imageConfig)
+	m.write(node.WindowsDir+"/install.ps1", string(node.Join(topology.Windows, false)))
 	m.cri.images = []string{origin + "/there:1"}
 	m.bootstrap(runtimeBundle(t, v1alpha1.WindowsRuntime{PrePullImages: []v1alpha1.PrePullImage{
 		{Image: origin + "/there:1"}, {Image: origin + "/a:2019", OSBuild: "10.0.17763"}, {Image: origin + "/a:2022", OSBuild: "10.0.20348"},

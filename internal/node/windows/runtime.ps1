@@ -86,12 +86,12 @@ function Get-PullTime {
     $left
 }
 
-# Pulls as the kubelet does: with each of its logins that matches, or else with none, which leaves the
+# Pulls as the kubelet does: with each of its logins that matches and then its provider's, or else with none, which leaves the
 # choice to containerd.
 function Invoke-Pull($Image) {
     $spec = New-Field 1 (New-TextField 1 $Image)
     if (Invoke-Cri 'ImageService/ImageStatus' $spec 60) { return }
-    $requests = @(Find-KubeletLogins $Image | ForEach-Object { $spec + (New-Field 2 (ConvertTo-AuthConfig $_)) })
+    $requests = @(@(Find-KubeletLogins $Image | ForEach-Object { ConvertTo-AuthConfig $_ }) + @(Get-ProviderLogin $Image) | ForEach-Object { $spec + (New-Field 2 $_) })
     if (!$requests) { $requests = @($spec) }
     foreach ($request in $requests) {
         try { $null = Invoke-Cri 'ImageService/PullImage' $request (Get-PullTime); return Write-Log "pulled $Image" }
@@ -101,7 +101,6 @@ function Invoke-Pull($Image) {
 }
 
 function Invoke-PrePull($Bundles) {
-    $Run.Pulling = [Diagnostics.Stopwatch]::StartNew()
     foreach ($r in Get-Records $Bundles 'pull') {
         $image, $build, $policy = $r.Fields
         if (!(Test-Build $build)) { continue }

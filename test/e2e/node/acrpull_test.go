@@ -31,8 +31,13 @@ const (
 
 func accessTokenOf(identity string) string { return "access token of " + identity }
 
+type acrStandIn struct {
+	*testregistry.Registry
+	refreshToken string
+}
+
 // addACR starts a stand-in for ACR that exchanges the access token of pullIdentity, and no other, for a login.
-func (s *site) addACR(t *testing.T, hosts ...string) *testregistry.Registry {
+func (s *site) addACR(t *testing.T, hosts ...string) acrStandIn {
 	t.Helper()
 	acr := s.addRegistry(t, hosts[0], testregistry.Options{Auth: testregistry.Token, Names: hosts}, "base:1")
 	acr.RefuseAnonymousTokens()
@@ -48,7 +53,7 @@ func (s *site) addACR(t *testing.T, hosts ...string) *testregistry.Registry {
 		}
 		_ = json.NewEncoder(w).Encode(map[string]string{"refresh_token": refreshToken})
 	}))
-	return acr
+	return acrStandIn{acr, refreshToken}
 }
 
 // tokenService stands in for Azure on one machine: it gives tokens for the identities attached to it.

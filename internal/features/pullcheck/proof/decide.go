@@ -1,7 +1,9 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -158,6 +160,14 @@ func (v *View) Warnings() []string {
 		case deletesFirst(p):
 			warnings = append(warnings, fmt.Sprintf(
 				"%s deletes old machines before new ones have pulled. Give it the RollingUpdate strategy with maxUnavailable 0.", p))
+		}
+	}
+	for _, p := range v.Pools {
+		byIdentity := func(probe v1alpha1.ProbeImage) bool {
+			return v.Advisor.RefusedPullFix(v.Topology, p.Pool, cmp.Or(onlyMirror(p.Pool, probe.Image), Registry(probe.Image))) != ""
+		}
+		if v.Advisor != nil && slices.ContainsFunc(Images(p.Pool), byIdentity) {
+			return append(warnings, v.Advisor.ProofCaveat())
 		}
 	}
 	return warnings

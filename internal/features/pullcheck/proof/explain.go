@@ -2,6 +2,7 @@ package proof
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -118,6 +119,9 @@ func (v *View) refusal(r *Row, result *Result, cause, fix string) Advice {
 	if grant := v.identityFix(r, result); grant != "" {
 		return Advice{Registry(result.Image) + " refused the node's identity", "Grant it access: " + grant}
 	}
+	if host := onlyMirror(r.Pool.Pool, result.Image); host != "" && result.Failure != v1alpha1.UntrustedCertificate && r.Pool.Identity.Serves(host) {
+		return Advice{"the mirror on " + host + " refused the node", "Unless a pull Secret covers that host, grant the node's identity access: " + v.Advisor.RefusedPullFix(v.Topology, r.Pool.Pool, host)}
+	}
 	switch {
 	case r.Pool.LiveRevision != "":
 		return Advice{cause, fix + "."}
@@ -125,6 +129,22 @@ func (v *View) refusal(r *Row, result *Result, cause, fix string) Advice {
 		return Advice{cause, fix + ". " + v.rolloutAdvice()}
 	}
 	return Advice{cause, fix + ", then replace the node."}
+}
+
+// onlyMirror returns the host that a pool with an identity asks in place of the image's registry, or "".
+func onlyMirror(p *topology.Pool, image string) string {
+	auth := p.Variables.RegistryAuth
+	if auth == nil || p.Identity == nil {
+		return ""
+	}
+	for _, m := range auth.Mirrors {
+		if strings.EqualFold(strings.TrimSpace(m.Registry), Registry(image)) && m.Fallback != nil && !*m.Fallback && len(m.Endpoints) > 0 {
+			if u, err := url.Parse(strings.TrimSpace(m.Endpoints[0].URL)); err == nil {
+				return strings.ToLower(u.Host)
+			}
+		}
+	}
+	return ""
 }
 
 func (v *View) identityFix(r *Row, result *Result) string {

@@ -32,7 +32,7 @@ func Pools(d derive.Deriver, v *cluster.View) []*cluster.Pool {
 
 // Key is where the derived Secret keeps the bundle that one of those pools is served.
 func Key(p *cluster.Pool) string {
-	part, _ := registry.Part(p.Pool, nil)
+	part, _ := registry.Part(p.Pool)
 	return part.Key(p.Pool)
 }
 

@@ -108,6 +108,9 @@ func (d *delivery) deploySecret(ctx context.Context, p *cluster.Pool) error {
 			}
 			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, stableAnnotation, name)
 		}
+		if bundle, name := d.providerBundle(p); name != "" {
+			data[updater.ProviderKey(name)] = bundle
+		}
 		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, attemptAnnotation, d.ledger.Attempt)
 		newLogins = secret.Data != nil && !bytes.Equal(secret.Data[corev1.DockerConfigJsonKey], data[corev1.DockerConfigJsonKey])
 		secret.Data = data
@@ -121,6 +124,20 @@ func (d *delivery) deploySecret(ctx context.Context, p *cluster.Pool) error {
 		err = cmp.Or(err, d.delete(ctx, pod))
 	}
 	return err
+}
+
+// providerBundle returns the credential provider's bundle for the pool's running nodes, and its name, or nothing.
+func (d *delivery) providerBundle(p *cluster.Pool) (content []byte, name string) {
+	for _, part := range d.Deriver.Input(d.view.Topology).Parts(p.Pool) {
+		if part.ForRunningNodes == nil {
+			continue
+		}
+		// NodeCredentialsReady tells of one that cannot be built.
+		if b, err := part.ForRunningNodes(); err == nil {
+			return b.Encode(), d.ledger.Digest(b.Encode())
+		}
+	}
+	return nil, ""
 }
 
 func (d *delivery) deployDaemonSet(ctx context.Context, p *cluster.Pool, current *appsv1.DaemonSet) error {

@@ -14,6 +14,9 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 )
 
+// providerAnnotation on a Node names the credential provider's bundle that live delivery has brought there.
+const providerAnnotation = v1alpha1.Prefix + "provider"
+
 // mark sets the label that brings the updater, and the annotations that say what the node holds.
 func (m *member) mark(marks *metav1.ObjectMeta, now time.Time) {
 	metav1.SetMetaDataLabel(marks, updater.PoolLabel, updater.Name(m.Pool.Pool))
@@ -23,6 +26,11 @@ func (m *member) mark(marks *metav1.ObjectMeta, now time.Time) {
 	name := m.assignment().Revision
 	if m.assignment().Mode == updater.Back {
 		name = ""
+	}
+	if had, has := marks.Annotations[providerAnnotation], m.assignment().Provider; has != "" && has != had && name != "" {
+		if metav1.SetMetaDataAnnotation(marks, providerAnnotation, has); had != "" {
+			metav1.SetMetaDataAnnotation(marks, v1alpha1.NodeUpdatedAnnotation, now.UTC().Format(time.RFC3339))
+		}
 	}
 	// A canary's proof from before containerd's restart says nothing about what that has loaded.
 	_, waited := marks.Annotations[v1alpha1.NodeRestartPendingAnnotation]
@@ -47,6 +55,7 @@ func (d *delivery) unmark(ctx context.Context, nodes []*corev1.Node) error {
 	for _, node := range nodes {
 		if _, err := d.patchNode(ctx, node, func(marks *metav1.ObjectMeta) {
 			delete(marks.Annotations, v1alpha1.NodeRestartPendingAnnotation)
+			delete(marks.Annotations, providerAnnotation)
 			delete(marks.Labels, updater.PoolLabel)
 			delete(marks.Annotations, v1alpha1.NodeRevisionAnnotation)
 		}); err != nil {

@@ -19,6 +19,7 @@ func (d *delivery) wanted() map[*member]updater.Assignment {
 	all := map[*member]updater.Assignment{}
 	for _, p := range d.livePools() {
 		names := map[revision.ID]string{}
+		_, provider := d.providerBundle(p)
 		for _, id := range d.ledger.Pools[p.ID()].IDs() {
 			_, names[id] = d.ledger.Render(id, p.Pool)
 		}
@@ -26,7 +27,7 @@ func (d *delivery) wanted() map[*member]updater.Assignment {
 			if m.Pool != p || m.pod == nil {
 				continue
 			}
-			order := updater.Assignment{Mode: updater.Final, Attempt: d.ledger.Attempt, Restart: ptr.Deref(p.Variables.RegistryAuth.Live, v1alpha1.LiveUpdate{}).RestartContainerd}
+			order := updater.Assignment{Mode: updater.Final, Attempt: d.ledger.Attempt, Provider: provider, Restart: ptr.Deref(p.Variables.RegistryAuth.Live, v1alpha1.LiveUpdate{}).RestartContainerd}
 			id, canary := d.ledger.Wanted(&m.facts)
 			held := d.ledger.Revisions[m.facts.Holds]
 			switch order.Revision = names[id]; {

@@ -114,6 +114,13 @@ func (d *delivery) condition(current ledger.Current, fault error) reconcile.Outc
 	return o
 }
 
+func (d *delivery) kubeletNote() string {
+	if slices.ContainsFunc(d.view.Pools, func(p *cluster.Pool) bool { return p.Identity != nil }) {
+		return " A change to the credential provider waits for the kubelet's restart too, and one to the mirrors that it serves for that setting or a new machine."
+	}
+	return ""
+}
+
 func (d *delivery) outcome(t *tally, current ledger.Current, fault error) reconcile.Outcome {
 	offered := true
 	for pool, id := range current {
@@ -150,7 +157,7 @@ func (d *delivery) outcome(t *tally, current ledger.Current, fault error) reconc
 	case len(t.restarts) > 0:
 		return reconcile.True(v1alpha1.RestartPendingReason, fmt.Sprintf(
 			"Until containerd (or RKE2) restarts on %s, it keeps its old logins for the sandbox image and for mirrored registries. "+
-				"Restart it there, or set registryAuth.live.restartContainerd.", problem.List(t.restarts)))
+				"Restart it there, or set registryAuth.live.restartContainerd.%s", problem.List(t.restarts), d.kubeletNote()))
 	case len(t.cached) > 0:
 		return reconcile.True(v1alpha1.LoginCachedReason, fmt.Sprintf("A kubelet may use its old logins for %s after its update.", d.LoginCache))
 	default:

@@ -16,7 +16,6 @@ import (
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/source"
-	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 	"github.com/capi-latchkey/latchkey/topology"
 )
@@ -113,7 +112,7 @@ func keyringOf(t *testing.T, p *topology.Pool, objects ...client.Object) *Keyrin
 // bundleOf returns the pool's bundle, and what a node makes of it.
 func bundleOf(t *testing.T, p *topology.Pool, objects ...client.Object) (*node.Bundle, *NodeLogins) {
 	t.Helper()
-	part, ok := Part(p, azure.Platform{})
+	part, ok := Part(p)
 	if !ok {
 		t.Fatal("the pool has no bundle")
 	}

@@ -31,6 +31,7 @@ type Keyring struct {
 	entries []entry
 	// cas and clients are PEM files by host.
 	cas, clients map[string][]byte
+	identity     identityUse
 	// skipped names the empty entries of the pull Secrets.
 	skipped []string
 	// system are the repositories from which kubeadm or RKE2 pull by themselves. See forPool.
@@ -43,7 +44,11 @@ func Logins(ctx context.Context, v *v1alpha1.RegistryAuth, p *topology.Pool, sou
 	if v == nil || !p.In(v.Nodes) {
 		return &Keyring{}, nil
 	}
-	return load(ctx, v, p.In, sources)
+	k, err := load(ctx, v, p.In, sources)
+	if err == nil {
+		k.identity, _ = k.identityOf(p)
+	}
+	return k, err
 }
 
 func load(ctx context.Context, v *v1alpha1.RegistryAuth, wanted func(v1alpha1.Nodes) bool, sources *source.Set) (*Keyring, error) {

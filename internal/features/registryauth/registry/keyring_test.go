@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/platforms/azure"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -67,7 +68,7 @@ func TestALaterSecretWinsOnTheNodesThatItIsFor(t *testing.T) {
 
 func TestAPoolOutOfScopeGetsNothing(t *testing.T) {
 	p := poolWith(t, onePullSecret+"nodes: Windows")
-	_, ok := Part(p, nil)
+	_, ok := Part(p)
 	equal(t, "the pool has a bundle", false, ok)
 	equal(t, "the pull secret", "{\n  \"auths\": {}\n}\n", string(keyringOf(t, p).DockerConfig()))
 
@@ -171,18 +172,24 @@ func usersByKey(words string) map[string]string {
 	return users
 }
 
-func TestAMirrorThatWouldSeeTheACRTokenGetsANote(t *testing.T) {
-	const all = "{registry: '*', endpoints: [{url: 'https://m.test'}]}"
-	for mirrors, want := range map[string]int{
-		all: 1,
-		"{registry: a.azurecr.io, endpoints: [{url: 'https://m.test'}]}":               1,
-		all + ", {registry: a.azurecr.io, endpoints: [{url: 'https://a.azurecr.io'}]}": 0,
-		"{registry: docker.io, endpoints: [{url: 'https://a.azurecr.io'}]}":            0,
+func TestTheIdentityServesAMirrorAndTheSandboxImageOnlyWithoutALogin(t *testing.T) {
+	const mirror = "mirrors: [{registry: docker.io, fallback: false, endpoints: [{url: 'https://a.azurecr.io'}]}]\n"
+	for _, c := range []struct {
+		variable, logins string
+		mirror, sandbox  bool
+	}{
+		{mirror + "sandboxImage: 'pause:1'", "docker.io=hub", true, true},
+		{mirror + "sandboxImage: 'a.azurecr.io/pause:1'", "*.azurecr.io=ann", false, false},
+		{"sandboxImage: 'a.azurecr.io/pause:1'", "b.azurecr.io=ann", false, true},
+		{"sandboxImage: 'a.azurecr.io/pause:1'\nmirrors: [{registry: '*', endpoints: [{url: 'https://m.io'}]}]", "", false, false},
 	} {
-		p := poolWith(t, "mirrors: ["+mirrors+"]")
+		p := poolWith(t, onePullSecret+c.variable)
 		p.Variables.ACRPull = &v1alpha1.ACRPull{}
-		b, _ := bundleOf(t, p)
-		equal(t, "notes for "+mirrors, want, len(b.Notes))
+		p.Identity = azure.Platform{}.Identity(&topology.Cluster{Infrastructure: &topology.Object{}, ControlPlane: &topology.Object{}}, p)
+		k, _ := Decode(keyringOf(t, p, pullSecret(t, "pull", c.logins+" other.io=x")).Encode())
+		if k.ByIdentity("app:1") != c.mirror || k.identity.Sandbox != c.sandbox {
+			t.Errorf("%s with %s: got %+v", c.variable, c.logins, k.identity)
+		}
 	}
 }
 

@@ -24,6 +24,9 @@ const (
 	noteSkipped      = "The entry for %s in a pull Secret is empty, and is skipped."
 	noteInsecure     = "Nodes do not verify %s, so anyone on the way can read its password. Give its CA in certificateAuthorities instead."
 	noteNeedsRestart = "The login for %s reaches only containerd, so a running node cannot use it until containerd restarts. Set registryAuth.live.restartContainerd to allow that."
+
+	noteKubeletRestart = "A running node gets the mirror of %s only when Latchkey may restart its kubelet. If it did not boot with it, set registryAuth.live.restartContainerd, or replace it."
+	noteRKE2Sandbox    = "On RKE2 the sandbox image cannot be pulled with the pool's identity, because containerd starts after the installer. Give its host a login in a pull Secret."
 )
 
 // notes tells the user where a node will do something else than the pull Secrets say.
@@ -117,15 +120,6 @@ func (k *Keyring) namedOnlyWithOtherPort(host string) bool {
 		otherName, _ := splitPort(other)
 		return otherName == name
 	})
-}
-
-// diverted says for each registry with a mirror entry whether its pulls reach another host.
-func (s *settings) diverted() map[string]bool {
-	diverted := map[string]bool{}
-	for _, m := range s.mirrors {
-		diverted[m.registry] = s.diverts(m.registry)
-	}
-	return diverted
 }
 
 func isLoopback(host string) bool {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/node"
-	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/source"
 	"github.com/capi-latchkey/latchkey/topology"
@@ -19,8 +18,7 @@ import (
 const PartName = "registry"
 
 // Part returns the pool's registry bundle, or false if registryAuth does not cover the pool.
-// The advisor, which may be nil, only adds notes.
-func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
+func Part(p *topology.Pool) (node.Part, bool) {
 	v := p.Variables.RegistryAuth
 	if v == nil || !p.In(v.Nodes) {
 		return node.Part{}, false
@@ -41,9 +39,8 @@ func Part(p *topology.Pool, advisor platform.PullAdvisor) (node.Part, bool) {
 			if err := checkLiveSize(p, b); err != nil {
 				return nil, err
 			}
-			if advisor != nil {
-				b.Notes = append(b.Notes, advisor.MirrorNotes(p, k.diverted())...)
-			}
+			_, notes := k.identityOf(p)
+			b.Notes = append(b.Notes, notes...)
 			return b, nil
 		},
 	}, true
@@ -67,10 +64,11 @@ func (k *Keyring) Bundle(p *topology.Pool) *node.Bundle {
 		k.addHosts(b, p.OS)
 	}
 	k.proxy.addTo(b, p)
+	k.addIdentity(b, p)
 	return b
 }
 
-// NeedsRestart reports whether two settings differ in what the pool's containerd, or its RKE2, reads only when it starts.
+// NeedsRestart reports whether two settings differ in what the pool's containerd, kubelet or RKE2 reads only when it starts.
 func NeedsRestart(before, after *Keyring, p *topology.Pool) bool {
 	readAtStart := func(k *Keyring) []node.Record {
 		b := k.Bundle(p)
@@ -78,7 +76,7 @@ func NeedsRestart(before, after *Keyring, p *topology.Pool) bool {
 			if r.Kind == node.ContainerdLoginRecord {
 				return slices.ContainsFunc(b.Records, func(m node.Record) bool { return m.Kind == node.MirrorLoginRecord && m.Fields[0] == r.Fields[1] })
 			}
-			return r.Kind != node.ContainerdKeyRecord && r.Kind != node.ServiceFileRecord && r.Kind != node.RKE2FileRecord
+			return r.Kind != node.ContainerdKeyRecord && r.Kind != node.ServiceFileRecord && r.Kind != node.RKE2FileRecord && r.Kind != node.MirrorProviderRecord
 		})
 	}
 	// The padding of a table depends on the mirrors, and means nothing.

@@ -101,7 +101,10 @@ func (k *Keyring) Unloaded(before *Keyring, image string) (questions []string, l
 		questions = append(questions, "proxy")
 	}
 	s, _ := scopeOf(image)
-	if _, ok := firstCovering(k.kubeletEntries(), s); ok {
+	if k.identity.Mirrors[s.host] != before.identity.Mirrors[s.host] {
+		questions = append(questions, "identity")
+	}
+	if _, ok := firstCovering(k.kubeletEntries(), s); ok || k.identity.Mirrors[s.host] != "" {
 		return questions, false
 	}
 	loaded := before.containerdTable()

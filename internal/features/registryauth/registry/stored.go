@@ -18,6 +18,7 @@ type storedKeyring struct {
 	Clients      map[string][]byte `json:"clients,omitempty"`
 	Insecure     []string          `json:"insecure,omitempty"`
 	Proxy        proxy             `json:"proxy,omitzero"`
+	Identity     identityUse       `json:"identity,omitzero"`
 }
 
 type storedLogin struct {
@@ -38,7 +39,7 @@ type storedMirror struct {
 }
 
 func (k *Keyring) stored() storedKeyring {
-	s := storedKeyring{CAs: k.cas, SandboxImage: k.sandboxImage, Clients: k.clients, Insecure: k.insecure, Proxy: k.proxy}
+	s := storedKeyring{CAs: k.cas, SandboxImage: k.sandboxImage, Clients: k.clients, Insecure: k.insecure, Proxy: k.proxy, Identity: k.identity}
 	for _, e := range k.entries {
 		s.Logins = append(s.Logins, storedLogin{e.scope.host, e.scope.path, e.login.Username, e.login.Password, e.login.IdentityToken, e.spellings})
 	}
@@ -67,7 +68,7 @@ func Decode(data []byte) (*Keyring, bool) {
 	if json.Unmarshal(data, &s) != nil {
 		return nil, false
 	}
-	k := &Keyring{settings: settings{sandboxImage: s.SandboxImage, insecure: s.Insecure, proxy: s.Proxy}, cas: s.CAs, clients: s.Clients}
+	k := &Keyring{settings: settings{sandboxImage: s.SandboxImage, insecure: s.Insecure, proxy: s.Proxy}, cas: s.CAs, clients: s.Clients, identity: s.Identity}
 	for _, l := range s.Logins {
 		k.entries = append(k.entries, entry{scope: scope{l.Host, l.Path}, login: Login{l.Username, l.Password, l.IdentityToken}, spellings: l.Spellings})
 	}
@@ -113,6 +114,9 @@ func (k *Keyring) Items() (logins, others []string) {
 	}
 	if k.UsesProxy() {
 		others = append(others, fmt.Sprintf("%q", s.Proxy))
+	}
+	if !k.identity.IsZero() {
+		others = append(others, fmt.Sprintf("identity %v", k.identity))
 	}
 	return logins, others
 }

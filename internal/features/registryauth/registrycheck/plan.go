@@ -59,11 +59,11 @@ func plan(v *cluster.View, p *cluster.Pool, k *registry.Keyring, advisor platfor
 		checks = append(checks, check{ways: []registry.Endpoint{server}})
 	}
 	if image := k.SandboxImage(); image != "" {
-		checks = append(checks, check{image: image, ways: k.Ways(image, false), sandbox: true})
+		checks = append(checks, check{image: image, ways: k.Ways(image, false), sandbox: true, identity: k.ByIdentity(image)})
 	}
 	for _, probe := range proof.Images(p.Pool) {
 		if ways := k.Ways(probe.Image, true); len(ways) > 0 {
-			identity := advisor != nil && advisor.RefusedPullFix(v.Topology, p.Pool, proof.Registry(probe.Image)) != ""
+			identity := k.ByIdentity(probe.Image) || advisor != nil && advisor.RefusedPullFix(v.Topology, p.Pool, proof.Registry(probe.Image)) != ""
 			checks = append(checks, check{image: probe.Image, ways: ways, identity: identity, nodes: platformsOf(p, probe, v.Machines)})
 		}
 	}

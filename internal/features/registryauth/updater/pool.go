@@ -69,6 +69,9 @@ type Server struct {
 // BundleKey is where a pool's Secret keeps a revision.
 func BundleKey(revision string) string { return revision + bundleSuffix }
 
+// ProviderKey is where it keeps the bundle that an Assignment names as its Provider.
+func ProviderKey(name string) string { return name + ".provider" }
+
 // SecretData returns what a pool's Secret holds beside its bundles. The Secret is also the updater's
 // pull secret, with the stable logins, so that an older password on the node cannot lock the updater out.
 func SecretData(os topology.OS, server Server, stable *node.Bundle) map[string][]byte {

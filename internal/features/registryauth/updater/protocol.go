@@ -35,6 +35,8 @@ type Assignment struct {
 	Restart bool
 	// Attempt tells a repeated order from the one before it.
 	Attempt string
+	// Provider names the credential provider's bundle that goes along, or is empty.
+	Provider string
 }
 
 // String returns the assignment as one word.
@@ -43,7 +45,8 @@ func (a Assignment) String() string {
 	if a.Restart {
 		restart = "restart"
 	}
-	return strings.Join([]string{a.Revision, string(a.Mode), restart, a.Attempt}, ".")
+	// An updater of the first release takes the provider for a part of the attempt.
+	return strings.Join([]string{a.Revision, string(a.Mode), restart, strings.TrimSuffix(a.Attempt+"-"+a.Provider, "-")}, ".")
 }
 
 // ParseAssignment reads what String wrote. Anything else is the zero value.
@@ -52,7 +55,8 @@ func ParseAssignment(word string) Assignment {
 	if len(parts) != 4 {
 		return Assignment{}
 	}
-	return Assignment{Revision: parts[0], Mode: Mode(parts[1]), Restart: parts[2] == "restart", Attempt: parts[3]}
+	attempt, provider, _ := strings.Cut(parts[3], "-")
+	return Assignment{Revision: parts[0], Mode: Mode(parts[1]), Restart: parts[2] == "restart", Attempt: attempt, Provider: provider}
 }
 
 // Result is how a run of the installer ended.

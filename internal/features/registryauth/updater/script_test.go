@@ -33,7 +33,7 @@ import (
 // The installers have tests of their own. These stand-ins keep the bundle as they do, and end as it tells them to.
 var standIns = map[topology.OS]string{
 	topology.Linux: `[ "$1" = --live ] || exit 9
-for bundle; do :; done
+for argument; do case $argument in *.provider) cat "$argument" >"$LATCHKEY_ROOT/provider" ;; *) bundle=$argument ;; esac; done
 echo >>"$LATCHKEY_ROOT/runs"
 case $(cat "$bundle") in
 *refuse*) printf 'latchkey: error: "C:\\x" \303\251\n'; exit 1 ;;
@@ -42,8 +42,9 @@ case $(cat "$bundle") in
 esac
 text=$(cat "$bundle"; echo .) && printf %s "${text%.}" >"$LATCHKEY_ROOT/etc/latchkey/registry.bundle"
 echo "latchkey: done$pending"`,
-	topology.Windows: `param([switch]$Live, [switch]$RestartContainerd, $Bundle)
+	topology.Windows: `param([switch]$Live, [switch]$RestartContainerd, $Bundle, $Provider)
 if (!$Live) { exit 9 }
+if ($Provider) { [IO.File]::Copy($Provider, "$env:LATCHKEY_ROOT/provider") }
 [IO.File]::AppendAllText("$env:LATCHKEY_ROOT/runs", "x")
 $text = [IO.File]::ReadAllText($Bundle)
 if ($text -match 'refuse') { 'latchkey: error: "C:\x" ' + [char]0xe9; exit 1 }
@@ -208,12 +209,12 @@ func TestTheScriptsInstallWhatIsAssignedAndReport(t *testing.T) {
 		changed         bool
 		holds, complain string
 	}{
-		{"the bundle that the node has is no change", Assignment{"r0", Final, false, "1"}, empty, Done, false, empty, ""},
-		{"a trial installs", Assignment{"r1", Trial, false, "1"}, "one", Done, true, "one", ""},
-		{"a second trial follows", Assignment{"r2", Trial, false, "1"}, "needs a restart", RestartPending, true, "needs a restart", ""},
-		{"going back undoes both", Assignment{"r2", Back, false, "1"}, "needs a restart", Done, true, empty, ""},
-		{"a restart is passed on when allowed", Assignment{"r2", Final, true, "1"}, "needs a restart", Done, true, "needs a restart", ""},
-		{"a failure arrives as plain text", Assignment{"r3", Trial, false, "1"}, "refuse", Failed, true, "needs a restart", "'C:/x' ?"},
+		{"the bundle that the node has is no change", Assignment{"r0", Final, false, "1", ""}, empty, Done, false, empty, ""},
+		{"a trial installs", Assignment{"r1", Trial, false, "1", ""}, "one", Done, true, "one", ""},
+		{"a second trial follows", Assignment{"r2", Trial, false, "1", ""}, "needs a restart", RestartPending, true, "needs a restart", ""},
+		{"going back undoes both", Assignment{"r2", Back, false, "1", ""}, "needs a restart", Done, true, empty, ""},
+		{"a restart is passed on when allowed", Assignment{"r2", Final, true, "1", ""}, "needs a restart", Done, true, "needs a restart", ""},
+		{"a failure arrives as plain text", Assignment{"r3", Trial, false, "1", ""}, "refuse", Failed, true, "needs a restart", "'C:/x' ?"},
 	}
 	forEachSystem(t, func(t *testing.T, system topology.OS) {
 		p := newPod(t, system, "127.0.0.1", "127.0.0.1").start()
@@ -229,6 +230,20 @@ func TestTheScriptsInstallWhatIsAssignedAndReport(t *testing.T) {
 	})
 }
 
+func TestTheProvidersBundleGoesToTheInstallerToo(t *testing.T) {
+	t.Parallel()
+	forEachSystem(t, func(t *testing.T, system topology.OS) {
+		p, assignment := newPod(t, system, "127.0.0.1", "127.0.0.1").start(), Assignment{"r1", Final, false, "1", "p1"}
+		p.write(BundleKey("r1"), "one")
+		p.write("assignment", assignment.String())
+		p.write(ProviderKey("p1"), "the provider's")
+		p.want(assignment, Done)
+		if got, _ := os.ReadFile(p.root + "/provider"); string(got) != "the provider's" {
+			t.Errorf("the installer got %q", got)
+		}
+	})
+}
+
 func TestAFailedRestartIsNotRepeatedByTheNextContainer(t *testing.T) {
 	t.Parallel()
 	forEachSystem(t, func(t *testing.T, system topology.OS) {
@@ -238,7 +253,7 @@ func TestAFailedRestartIsNotRepeatedByTheNextContainer(t *testing.T) {
 			attempt string
 			runs    int
 		}{{"1", 1}, {"1", 1}, {"2", 2}} {
-			assignment := Assignment{"r1", Final, true, step.attempt}
+			assignment := Assignment{"r1", Final, true, step.attempt, ""}
 			p.write("assignment", assignment.String())
 			got := p.start().want(assignment, Failed)
 			p.stop()
@@ -263,7 +278,7 @@ func (p *pod) hurry() *pod {
 func TestDriftIsRepairedAndARivalIsReported(t *testing.T) {
 	t.Parallel()
 	forEachSystem(t, func(t *testing.T, system topology.OS) {
-		p, assignment := newPod(t, system, "127.0.0.1", "127.0.0.1").hurry(), Assignment{"r1", Final, true, "1"}
+		p, assignment := newPod(t, system, "127.0.0.1", "127.0.0.1").hurry(), Assignment{"r1", Final, true, "1", ""}
 		p.write(BundleKey("r1"), "contested")
 		p.write("assignment", assignment.String())
 		p.start().want(assignment, Done)
@@ -288,7 +303,7 @@ func TestDriftIsRepairedAndARivalIsReported(t *testing.T) {
 
 func TestANodeThatCannotKeepItsOldBundleReportsThat(t *testing.T) {
 	t.Parallel()
-	p, assignment := newPod(t, topology.Linux, "127.0.0.1", "127.0.0.1"), Assignment{"r1", Trial, false, "1"}
+	p, assignment := newPod(t, topology.Linux, "127.0.0.1", "127.0.0.1"), Assignment{"r1", Trial, false, "1", ""}
 	if err := errors.Join(os.MkdirAll(p.root+"/etc/latchkey", 0o700), os.Symlink("/dev/full", p.root+"/etc/latchkey/registry.previous.new")); err != nil {
 		t.Fatal(err)
 	}
@@ -302,7 +317,7 @@ func TestANodeThatCannotKeepItsOldBundleReportsThat(t *testing.T) {
 func TestAReportReachesAServiceAddressInIPv6(t *testing.T) {
 	t.Parallel()
 	forEachSystem(t, func(t *testing.T, system topology.OS) {
-		p, assignment := newPod(t, system, "::1", "::1"), Assignment{"r1", Back, false, "1"}
+		p, assignment := newPod(t, system, "::1", "::1"), Assignment{"r1", Back, false, "1", ""}
 		server, err := os.ReadFile(p.volume + "/server")
 		if err != nil {
 			t.Fatal(err)
@@ -318,8 +333,8 @@ func TestAReportReachesAServiceAddressInIPv6(t *testing.T) {
 func TestWindowsWaitsForFilesThatCannotBeReadYet(t *testing.T) {
 	t.Parallel()
 	p := newPod(t, topology.Windows, "127.0.0.1", "127.0.0.1")
-	p.write("assignment", Assignment{"r0", Back, false, "1"}.String())
-	p.start().want(Assignment{"r0", Back, false, "1"}, Done)
+	p.write("assignment", Assignment{"r0", Back, false, "1", ""}.String())
+	p.start().want(Assignment{"r0", Back, false, "1", ""}, Done)
 	for i, name := range []string{"assignment", BundleKey("r1"), "install.ps1"} {
 		p.write(BundleKey("r1"), "one")
 		f, err := os.Open(filepath.Join(p.volume, name))
@@ -329,7 +344,7 @@ func TestWindowsWaitsForFilesThatCannotBeReadYet(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		assignment := Assignment{"r1", Final, false, strconv.Itoa(i)}
+		assignment := Assignment{"r1", Final, false, strconv.Itoa(i), ""}
 		if name != "assignment" {
 			p.write("assignment", assignment.String())
 		}
@@ -344,7 +359,7 @@ func TestWindowsWaitsForFilesThatCannotBeReadYet(t *testing.T) {
 // A certificate without the address stands for a curl that cannot read addresses in one.
 func TestWindowsReportsToAServerThatItCanVerifyOnlyByName(t *testing.T) {
 	t.Parallel()
-	p, assignment := newPod(t, topology.Windows, "127.0.0.1", "kubernetes.default.svc").start(), Assignment{"r1", Back, false, "1"}
+	p, assignment := newPod(t, topology.Windows, "127.0.0.1", "kubernetes.default.svc").start(), Assignment{"r1", Back, false, "1", ""}
 	p.write("assignment", assignment.String())
 	p.want(assignment, Done)
 }

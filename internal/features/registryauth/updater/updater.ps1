@@ -33,10 +33,14 @@ function Invoke-Program($Path, $Arguments, $Stdin) {
 }
 
 # Returns the installer's output. It runs from a copy, which neither a refresh of the volume nor the end of the pod disturbs.
-function Invoke-Installer($Script, $Bundle, $Restart) {
+function Invoke-Installer($Script, $Bundle, $Restart, $Provider) {
     $run = "-NoProfile -NonInteractive -ExecutionPolicy Bypass -File `"$state/install.ps1`" -Live `"$state/next.bundle`""
     [IO.File]::WriteAllText("$state/install.ps1", $Script)
     [IO.File]::WriteAllText("$state/next.bundle", $Bundle)
+    if ($Provider) {
+        [IO.File]::WriteAllText("$state/provider.bundle", $Provider)
+        $run += " `"$state/provider.bundle`""
+    }
     if (!$Restart) { return (Invoke-Program $shell $run '').Output }
 
     # A restart of containerd may end this container, and the installer must live to start the kubelet again.
@@ -60,7 +64,8 @@ function Install-Assignment($Assignment) {
     $bundle = if ($mode -eq 'back') { Read-Text $previous } else { Read-Volume "$revision.bundle" }
     if ($mode -eq 'back' -and !$bundle) { return 'done', '' }
     $script = Read-Volume 'install.ps1'
-    if (!$bundle -or !$script) { return }
+    $provider = if ($mode -ne 'back' -and $attempt -match '-(.+)') { "$(Read-Volume "$($Matches[1]).provider")" }
+    if (!$bundle -or !$script -or $provider -eq '') { return }
 
     $null = [IO.Directory]::CreateDirectory($state)
     $current = Read-Text $held
@@ -78,7 +83,7 @@ function Install-Assignment($Assignment) {
     if ($mayRestart -and [IO.File]::Exists($tried)) { $output = Read-Text "$state/output" }
     else {
         if ($mayRestart) { [IO.File]::Delete("$state/output"); [IO.File]::WriteAllText($tried, $order) }
-        $output = Invoke-Installer $script $bundle $mayRestart
+        $output = Invoke-Installer $script $bundle $mayRestart $provider
     }
     [IO.File]::Delete("$state/next.bundle")
     $outcome = Read-Output $output

@@ -12,13 +12,14 @@ install_assignment() {
 	IFS=. read -r revision mode restart attempt <<END
 $1
 END
-	bundle=$volume/$revision.bundle
+	bundle=$volume/$revision.bundle provider=
+	case $mode.$attempt in back.*) ;; *-*) provider=$volume/${attempt#*-}.provider ;; esac
 	result='done' message=
 	mkdir -p "$dir"
 	if [ "$mode" = back ]; then
 		bundle=$dir/registry.previous
 		[ -f "$bundle" ] || return 0
-	elif [ ! -f "$bundle" ]; then
+	elif [ ! -f "$bundle" ] || [ ! -f "${provider:-$bundle}" ]; then
 		# The kubelet has not brought the new Secret yet.
 		return 1
 	fi
@@ -34,11 +35,11 @@ END
 		# A failed restart is not repeated, also not by the next container.
 		if [ ! -f "$dir/restart.tried" ]; then
 			{ printf %s "$revision.$mode.$attempt" >"$dir/restart.tried" && echo >"$dir/restart.output"; } || { cannot_write; return; }
-			sh "$volume/install.sh" --live --restart-containerd "$bundle" >"$dir/restart.output" 2>&1 && rm -f "$dir/restart.tried"
+			sh "$volume/install.sh" --live --restart-containerd "$bundle" ${provider:+"$provider"} >"$dir/restart.output" 2>&1 && rm -f "$dir/restart.tried"
 		fi
 		output=$(cat "$dir/restart.output")
 	else
-		output=$(sh "$volume/install.sh" --live "$bundle" 2>&1)
+		output=$(sh "$volume/install.sh" --live "$bundle" ${provider:+"$provider"} 2>&1)
 	fi
 	read_output
 	[ "$result" = failed ] || [ "$mode" = trial ] || rm -f "$dir/registry.previous"
