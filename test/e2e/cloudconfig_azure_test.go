@@ -60,6 +60,7 @@ func TestTheAzureCloudConfigFollowsCAPZAndTheVariable(t *testing.T) {
 		}
 	}
 	must(t, c.SetVariable(ctx, "cloudConfig", "azure: {tags: team=a}"))
+	must(t, c.DeleteSecret(ctx, name))
 	wait(metav1.ConditionFalse, "Waiting for CAPZ to write", name)
 	arrives(writeAsCAPZ(), `"tags": "team=a"`)
 	password := writeAsCAPZ()
