@@ -8,8 +8,8 @@ CONTAINERD_TAGS := no_aufs,no_btrfs,no_devmapper,no_zfs,no_tracing
 
 NODE_TOOLS := $(NODE_BIN)/containerd-1/containerd $(NODE_BIN)/containerd-2/containerd $(NODE_BIN)/acr-credential-provider $(NODE_BIN)/azure-parseconfig
 
-# What only the test nodes use. Building their disks takes root.
-NODE_DISKS := .cache/disks/linux .cache/disks/windows $(addprefix $(NODE_BIN)/windows/,containerd-1.exe containerd-2.exe standin.exe)
+# What only the test nodes and the test Keystone use. Building their disks takes root.
+NODE_DISKS := .cache/disks/linux .cache/disks/windows .cache/disks/keystone $(addprefix $(NODE_BIN)/windows/,containerd-1.exe containerd-2.exe standin.exe)
 
 NODE_PACKAGES := ./test/realnode ./test/installers ./test/e2e/node
 
@@ -22,10 +22,10 @@ node-tools:
 	@echo "Skipping the test nodes and containerd: they need Linux."
 else ifneq ($(shell id -u),0)
 node-tools: $(NODE_TOOLS)
-	@echo "Skipping the test nodes: they need root, for their namespaces and cgroups."
+	@echo "Skipping the test nodes and Keystone: they need root, for their namespaces and cgroups."
 else ifeq ($(shell command -v mmdebstrap >/dev/null && command -v micromamba),)
 node-tools: $(NODE_TOOLS)
-	@echo "Skipping the test nodes: their disks are built with Debian's mmdebstrap and with micromamba. Install both."
+	@echo "Skipping the test nodes and Keystone: their disks are built with Debian's mmdebstrap and with micromamba. Install both."
 else
 node-tools: $(NODE_TOOLS) $(NODE_DISKS) ## Build containerd 1.7 and 2.x, the ACR credential provider and the test nodes' disks
 endif
@@ -33,6 +33,11 @@ endif
 .cache/disks/linux .cache/disks/windows: $(call stamp,disks)
 	@echo "Building the disk of the $(@F) test node (a minute or two)"
 	@hack/tools/disks/build.sh $(@F) '$(CURDIR)/$@'
+	@touch $@
+
+.cache/disks/keystone: $(call stamp,keystone)
+	@echo "Building the disk of the test Keystone (a minute or two)"
+	@hack/tools/keystone/build.sh '$(CURDIR)/$@'
 	@touch $@
 
 $(NODE_BIN)/windows/standin.exe:

@@ -12,6 +12,11 @@ type CloudConfig struct {
 	// +optional
 	Source *CloudConfigSource `json:"source,omitempty"`
 
+	// applicationCredential gives the workload cluster a restricted credential of its own, which Latchkey makes with the
+	// source's login, rotates and revokes. {} is enough. Default: the workload cluster gets a copy of the source's login.
+	// +optional
+	ApplicationCredential *ApplicationCredential `json:"applicationCredential,omitempty"`
+
 	// verifyLogin tries each new login once against Keystone, and holds back one that is refused. Default: true.
 	// +optional
 	VerifyLogin *bool `json:"verifyLogin,omitempty"`
@@ -66,7 +71,43 @@ type CloudConfig struct {
 	// blockStorage sets the section [BlockStorage].
 	// +optional
 	BlockStorage *BlockStorage `json:"blockStorage,omitempty"`
+
+	// keyManager sets the section [KeyManager], which Barbican's KMS plugin reads.
+	// +optional
+	KeyManager *KeyManager `json:"keyManager,omitempty"`
 }
+
+// ApplicationCredential describes the credential that is minted for a Cluster.
+type ApplicationCredential struct {
+	// roles are the names of its roles, each of which the source's user must have in its project. Default: member.
+	// +optional
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=16
+	Roles []ConfigText `json:"roles,omitempty"`
+
+	// lifetimeHours is how long it is valid. It is replaced when half of that has passed. Default: 720.
+	// +optional
+	// +kubebuilder:validation:Minimum=24
+	// +kubebuilder:validation:Maximum=8760
+	LifetimeHours int32 `json:"lifetimeHours,omitempty"`
+}
+
+// KeyManager configures Barbican's KMS plugin.
+type KeyManager struct {
+	// keyID is the ID of the Barbican secret that encrypts the cluster's keys. Key: key-id.
+	// +required
+	KeyID ConfigText `json:"keyID"`
+}
+
+// SecretFormat is the form in which a Secret holds the config.
+// +kubebuilder:validation:Enum=CloudConf;Manila
+type SecretFormat string
+
+// The values of SecretFormat.
+const (
+	CloudConfFormat SecretFormat = "CloudConf"
+	ManilaFormat    SecretFormat = "Manila"
+)
 
 // CloudConfigSource names a Secret with the key clouds.yaml, and perhaps cacert.
 type CloudConfigSource struct {
@@ -106,6 +147,11 @@ type CloudConfigSecret struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Name string `json:"name,omitempty"`
+
+	// format set to Manila writes the login as the flat keys that Manila CSI reads. The name's default is then
+	// csi-manila-secrets, and the fields below do not apply. Default: CloudConf.
+	// +optional
+	Format SecretFormat `json:"format,omitempty"`
 
 	// key is the key for the config. Default: cloud.conf, or cloud-config on Azure.
 	// +optional
@@ -158,6 +204,19 @@ const (
 	// workload clusters of every namespace that may use the identity.
 	AllowCopyAnnotation = Prefix + "allow-copy"
 
+	// AllowMintAnnotation on an OpenStackClusterIdentity lets Latchkey mint credentials from its login for every namespace
+	// that may use the identity. Its value is YAML, and lists all that a tenant may ask for: {clouds: [prod], roles: [member]}.
+	AllowMintAnnotation = Prefix + "allow-mint"
+
+	// RotateCredentialAnnotation on a Cluster has its minted credential replaced whenever it gets a new value.
+	RotateCredentialAnnotation = Prefix + "rotate-credential"
+
+	// CredentialExpiresAnnotation on the derived Secret of the cloud config holds its credential's expiry, in RFC 3339.
+	CredentialExpiresAnnotation = Prefix + "credential-expires"
+
+	// CloudCredentialFinalizer keeps a Cluster until its minted credentials are revoked.
+	CloudCredentialFinalizer = Prefix + "cloud-credential"
+
 	// RetryLoginAnnotation on the Secret that holds clouds.yaml has its login tried again whenever the value changes.
 	RetryLoginAnnotation = Prefix + "retry-login"
 
@@ -175,6 +234,21 @@ const (
 
 	// CloudLoginRefusedReason means that the cloud refused the source's login, which was therefore not delivered.
 	CloudLoginRefusedReason = "CloudLoginRefused"
+
+	// CloudFailingReason means that the cloud answers a new login with a server error, so the last good one stays.
+	CloudFailingReason = "CloudFailing"
+
+	// CredentialExpiredReason means that the application credential in the source has expired.
+	CredentialExpiredReason = "CredentialExpired"
+
+	// MintingFailedReason means that the source's login cannot make an application credential.
+	MintingFailedReason = "MintingFailed"
+
+	// RevocationPendingReason means that the current config is delivered, and pods still run that may have read the old credential.
+	RevocationPendingReason = "RevocationPending"
+
+	// RevocationFailedReason means that an old application credential cannot be deleted.
+	RevocationFailedReason = "RevocationFailed"
 
 	// WaitingForInfrastructureReason means that the infrastructure cluster does not show its identity or its network yet.
 	WaitingForInfrastructureReason = "WaitingForInfrastructure"

@@ -47,3 +47,13 @@ spec:
       labels: {severity: info}
       annotations:
         summary: The registry logins of Cluster {{ $labels.cluster_namespace }}/{{ $labels.cluster }} have not changed for 90 days.
+    - alert: LatchkeyCloudCredentialExpires
+      expr: min by (cluster_namespace, cluster) (latchkey_cloud_credential_expiry_timestamp_seconds{minted="false"}) - time() < 14 * 86400
+      labels: {severity: warning}
+      annotations:
+        summary: The application credential of Cluster {{ $labels.cluster_namespace }}/{{ $labels.cluster }} expires within 14 days. Put a new one in its Secret.
+    - alert: LatchkeyMintedCredentialExpires
+      expr: min by (cluster_namespace, cluster) (latchkey_cloud_credential_expiry_timestamp_seconds{minted="true"}) - time() < 10 * 3600
+      labels: {severity: critical}
+      annotations:
+        summary: The minted credential of Cluster {{ $labels.cluster_namespace }}/{{ $labels.cluster }} has not been replaced, and expires within ten hours. CloudConfigReady says why.

@@ -58,7 +58,6 @@ rules:
   - cluster.x-k8s.io
   resources:
   - clusterclasses
-  - clusters
   - machinedeployments
   - machinepools
   - machinesets
@@ -69,19 +68,20 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - clusters/status
-  - machines/status
-  verbs:
-  - patch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
+  - clusters
   - machines
   verbs:
   - get
   - list
   - patch
   - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters/status
+  - machines/status
+  verbs:
+  - patch
 - apiGroups:
   - events.k8s.io
   resources:

@@ -2,6 +2,8 @@ package manager
 
 import (
 	"context"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,6 +25,9 @@ var (
 	credentialAgeMetric = prometheus.NewDesc("latchkey_credential_age_seconds",
 		"Time since the oldest of a Cluster's bundles of logins last changed.",
 		[]string{"cluster_namespace", "cluster"}, nil)
+	expiryMetric = prometheus.NewDesc("latchkey_cloud_credential_expiry_timestamp_seconds",
+		"When the application credential in a Cluster's cloud config expires.",
+		[]string{"cluster_namespace", "cluster", "minted"}, nil)
 )
 
 // Collector reads its metrics from the cache at each scrape, so that they go when their Cluster goes.
@@ -35,6 +40,7 @@ type Collector struct {
 func (Collector) Describe(out chan<- *prometheus.Desc) {
 	out <- conditionMetric
 	out <- credentialAgeMetric
+	out <- expiryMetric
 }
 
 // Collect implements prometheus.Collector. While the cache has not synced it reports nothing,
@@ -53,6 +59,12 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 				out <- prometheus.MustNewConstMetric(conditionMetric, prometheus.GaugeValue, 1,
 					cluster.Namespace, cluster.Name, conditionType, string(condition.Status), condition.Reason)
 			}
+		}
+		// A Secret that cannot be read has no annotations.
+		cloud, _ := store.Cloud.Metadata(ctx, c.reader, cluster)
+		if expires, err := time.Parse(time.RFC3339, cloud.Annotations[v1alpha1.CredentialExpiresAnnotation]); err == nil {
+			out <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(expires.Unix()),
+				cluster.Namespace, cluster.Name, strconv.FormatBool(slices.Contains(cluster.Finalizers, v1alpha1.CloudCredentialFinalizer)))
 		}
 		if !conditions.Has(cluster, v1alpha1.NodeCredentialsReadyCondition) {
 			continue

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,8 +21,8 @@ type CloudConfigurer interface {
 	CloudConfig(ctx context.Context, c *topology.Cluster, reader client.Reader) (*CloudConfig, error)
 
 	// CloudConfigFile renders cloud.conf for a person to read, and waits for nothing. It is the file on the
-	// pool's nodes if they get one, and else, or for a nil pool, the one in the workload cluster.
-	CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) ([]byte, error)
+	// pool's nodes if they get one, and else, or for a nil pool, the one in the workload cluster. The note is as in CloudConfig.
+	CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) (file []byte, note string, err error)
 
 	// NodeFileSizes returns the bytes of user data that the config takes in each pool whose nodes get it.
 	NodeFileSizes(ctx context.Context, c *topology.Cluster, reader client.Reader) (map[*topology.Pool]int, error)
@@ -35,6 +36,8 @@ type CloudConfig struct {
 	NodeFiles map[string][]byte
 	// Login is the credential within them, or nil if that cannot be tried.
 	Login *Login
+	// Minting, unless it is nil, stands in for all the other fields.
+	Minting *Minting
 	// Note is a sentence that the user should see although nothing is wrong, or "".
 	Note string
 }
@@ -72,6 +75,8 @@ type Login struct {
 	Digest [32]byte
 	// Try logs in once, and connects only through the dialer.
 	Try func(ctx context.Context, dialer netguard.Dialer) Answer
+	// Expiry asks when the credential ends, which is zero for never. It is nil for a kind of login that cannot say.
+	Expiry func(ctx context.Context, dialer netguard.Dialer) (expires time.Time, ok bool)
 	// Refusal tells the user about a refusal. It names the source and the fix.
 	Refusal string
 }
@@ -83,7 +88,9 @@ type Answer string
 const (
 	Accepted Answer = "Accepted"
 	Refused  Answer = "Refused"
-	// Unanswered is anything short of a definite answer.
+	// Failing is a server error, which a cloud may give for an outage or for a bad login. It is never stored.
+	Failing Answer = "Failing"
+	// Unanswered is anything else short of a definite answer.
 	Unanswered Answer = "Unanswered"
 )
 

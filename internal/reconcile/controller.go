@@ -40,6 +40,8 @@ type Controller struct {
 	// deleted: Forget is, unless it is nil. See Condition.OutcomeOf for what an error leads to.
 	Reconcile func(context.Context, *Pass) (Outcome, error)
 	Forget    func(client.ObjectKey)
+	// Finalize is called for a Cluster that is being deleted and is not paused. It may be nil.
+	Finalize func(context.Context, *Pass) error
 	// Follows lists the other conditions whose changes wake it.
 	Follows []string
 	// Slow says that a pass may wait for a server outside the management cluster. See Outside.
@@ -146,7 +148,14 @@ func (e *Env) run(ctx context.Context, c *Controller, key client.ObjectKey) (ctr
 		if e.Workloads.Release(c, key); c.Forget != nil {
 			c.Forget(key)
 		}
-		return ctrl.Result{}, nil
+		if err != nil || c.Finalize == nil || annotations.IsPaused(object, object) {
+			return ctrl.Result{}, nil //nolint:nilerr // The Cluster has gone.
+		}
+		p := e.NewPass(c, object)
+		if err := c.Finalize(ctx, p); err != nil {
+			return ctrl.Result{}, err
+		}
+		return ctrl.Result{RequeueAfter: p.next}, nil
 	}
 	p := e.NewPass(c, object)
 	outcome, err := c.Reconcile(ctx, p)

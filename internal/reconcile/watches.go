@@ -22,7 +22,7 @@ import (
 )
 
 // watches wake a controller when anything that cluster.Load reads from Cluster API's objects changes, when
-// the Cluster's labels, annotations or initialization change, and when one of the given conditions does. The rest of the status does not.
+// the Cluster's labels, annotations, finalizers or initialization change, and when one of the given conditions does. The rest of the status does not.
 func (e *Env) watches(b *builder.Builder, conditionTypes []string) *builder.Builder {
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return b.For(&clusterv1.Cluster{}, builder.WithPredicates(clusterChanged(conditionTypes))).
@@ -34,7 +34,7 @@ func (e *Env) watches(b *builder.Builder, conditionTypes []string) *builder.Buil
 func clusterChanged(conditionTypes []string) predicate.Predicate {
 	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		before, after := e.ObjectOld.(*clusterv1.Cluster), e.ObjectNew.(*clusterv1.Cluster)
-		return before.UID != after.UID || before.Generation != after.Generation ||
+		return before.UID != after.UID || before.Generation != after.Generation || !slices.Equal(before.Finalizers, after.Finalizers) ||
 			!maps.Equal(before.Labels, after.Labels) || !maps.Equal(before.Annotations, after.Annotations) ||
 			!equality.Semantic.DeepEqual(before.Status.Initialization, after.Status.Initialization) ||
 			slices.ContainsFunc(conditionTypes, func(conditionType string) bool {

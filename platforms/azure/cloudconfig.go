@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -67,21 +66,20 @@ func (Platform) CloudConfig(ctx context.Context, c *topology.Cluster, reader cli
 }
 
 // CloudConfigFile implements platform.CloudConfigurer. Without CAPZ's Secret it shows the keys that Latchkey adds.
-func (Platform) CloudConfigFile(ctx context.Context, c *topology.Cluster, _ *topology.Pool, reader client.Reader, masked bool) ([]byte, error) {
-	var head []byte
+func (Platform) CloudConfigFile(ctx context.Context, c *topology.Cluster, _ *topology.Pool, reader client.Reader, masked bool) (file []byte, note string, err error) {
 	config, err := readCAPZConfig(ctx, c, reader)
 	if p := problem.As(err); p != nil && p.Reason == v1alpha1.WaitingForInfrastructureReason {
-		config, head = controllerConfig{}, []byte("# These keys are laid over CAPZ's azure.json, whose Secret is not in the input.\n")
+		config, note = controllerConfig{}, "CAPZ's Secret is not in the input, so these are only the keys that are laid over its azure.json."
 	} else if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	for key := range config {
 		if name := strings.ToLower(key); masked && (strings.Contains(name, "secret") || strings.Contains(name, "password")) {
 			config[key] = json.RawMessage(`"` + node.Mask + `"`)
 		}
 	}
-	content, err := config.with(c.Variables.CloudConfig.Azure)
-	return slices.Concat(head, content), err
+	file, err = config.with(c.Variables.CloudConfig.Azure)
+	return file, note, err
 }
 
 // NodeFileSizes implements platform.CloudConfigurer. CAPZ gives nodes their own file.

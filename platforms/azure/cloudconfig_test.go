@@ -121,7 +121,7 @@ func TestABrokenAzureJSONIsRefusedWithoutBeingQuoted(t *testing.T) {
 		}
 	}
 	c, reader := withCloudConfig(t, nil, capzConfig)
-	if file, err := (azure.Platform{}).CloudConfigFile(t.Context(), c, nil, reader, true); err != nil || bytes.Contains(file, []byte("s3cr3t")) || !bytes.Contains(file, []byte("vnetName")) {
+	if file, _, err := (azure.Platform{}).CloudConfigFile(t.Context(), c, nil, reader, true); err != nil || bytes.Contains(file, []byte("s3cr3t")) || !bytes.Contains(file, []byte("vnetName")) {
 		t.Errorf("the masked file is %s, with %v", file, err)
 	}
 }

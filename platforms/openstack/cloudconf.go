@@ -38,6 +38,10 @@ func (d *derivation) cloudConf(caPath string) []byte {
 		setValue(f, "ignore-volume-az", storage.IgnoreVolumeAZ)
 		setValue(f, "ignore-volume-microversion", storage.IgnoreVolumeMicroversion)
 	}
+	if keys := d.settings.KeyManager; keys != nil {
+		f.section("KeyManager")
+		setText(f, "key-id", keys.KeyID)
+	}
 	return f.text
 }
 

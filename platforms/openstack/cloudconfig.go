@@ -1,11 +1,12 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -19,11 +20,12 @@ const mask = "********"
 
 // derivation is the inputs of one cluster's config, read and checked.
 type derivation struct {
-	secret   *corev1.Secret
-	cloud    *cloud
+	*account
 	settings *v1alpha1.CloudConfig
 	plan     []plannedKey
 	settled  bool
+	// notes are what the user should know although nothing is refused.
+	notes []string
 }
 
 func derive(ctx context.Context, c *topology.Cluster, reader client.Reader) (*derivation, error) {
@@ -39,8 +41,11 @@ func derive(ctx context.Context, c *topology.Cluster, reader client.Reader) (*de
 	if d.plan, err = planSecrets(config); err != nil {
 		return nil, err
 	}
-	if d.cloud, d.secret, err = findCloud(ctx, c, reader); err != nil {
+	if d.account, err = findAccount(ctx, c, reader); err != nil {
 		return nil, err
+	}
+	for _, note := range d.cloud.notes {
+		d.notes = append(d.notes, fmt.Sprintf("The cloud %.64q in Secret %s %s", d.cloud.name, client.ObjectKeyFromObject(d.secret), note))
 	}
 	if config.NodeFile.Wanted() {
 		if _, size := d.nodeFiles(); size > maxNodeFiles {
@@ -69,7 +74,7 @@ func (Platform) CheckSources(ctx context.Context, c *topology.Cluster, reader cl
 	if err != nil {
 		return err
 	}
-	_, err = readSecret(secret, string(config.Source.CloudName))
+	_, err = readSecret(secret, string(config.Source.CloudName), string(config.Source.Region))
 	return err
 }
 
@@ -91,33 +96,43 @@ func (Platform) CloudConfig(ctx context.Context, c *topology.Cluster, reader cli
 		return nil, problem.New(v1alpha1.WaitingForInfrastructureReason, "Waiting for %s to show its network.", c.Infrastructure)
 	}
 
-	result := &platform.CloudConfig{Login: d.login()}
-	if err := d.addSecrets(result); err != nil {
-		return nil, err
+	if route := d.settings.Route; route != nil && route.RouterID == "" {
+		d.notes = append(d.notes, fmt.Sprintf("%s has no router, so pod routes stay off until cloudConfig.route.routerID is set.", c.Infrastructure))
 	}
+	if d.settings.ApplicationCredential != nil {
+		return &platform.CloudConfig{Minting: d.minting()}, nil
+	}
+	return d.config()
+}
+
+func (d *derivation) config() (*platform.CloudConfig, error) {
+	result := &platform.CloudConfig{Login: d.Login(), Note: strings.Join(d.notes, " ")}
 	// The files are there before anything asks for them, so that nodeFile can be added while the source is broken.
-	if files, size := d.nodeFiles(); size <= maxNodeFiles {
+	if d.settings.ApplicationCredential != nil {
+		result.NodeFiles = map[string][]byte{}
+	} else if files, size := d.nodeFiles(); size <= maxNodeFiles {
 		result.NodeFiles = files
 	}
-	if route := d.settings.Route; route != nil && route.RouterID == "" {
-		result.Note = fmt.Sprintf("%s has no router, so pod routes stay off until cloudConfig.route.routerID is set.", c.Infrastructure)
-	}
-	return result, nil
+	return result, d.addSecrets(result)
 }
 
 // CloudConfigFile implements platform.CloudConfigurer.
-func (Platform) CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) ([]byte, error) {
+func (Platform) CloudConfigFile(ctx context.Context, c *topology.Cluster, p *topology.Pool, reader client.Reader, masked bool) (file []byte, note string, err error) {
 	d, err := derive(ctx, c, reader)
 	if err != nil {
-		return nil, err
+		return nil, "", err
+	}
+	if d.settings.ApplicationCredential != nil {
+		d = d.with(platform.Credential{ID: "minted-later", Secret: "minted-later"})
 	}
 	for _, secret := range []*string{&d.cloud.password, &d.cloud.credentialSecret} {
 		if masked && *secret != "" {
 			*secret = mask
 		}
 	}
+	caPath := cmp.Or(d.plan[0].caPath, path.Join(defaultMountPath, defaultCAKey))
 	if p != nil && getsNodeFile(d.settings, p) {
-		return d.cloudConf(layoutOf(p).caPath), nil
+		caPath = layoutOf(p).caPath
 	}
-	return d.cloudConf(d.plan[0].caPath), nil
+	return d.cloudConf(caPath), strings.Join(d.notes, " "), nil
 }

@@ -218,7 +218,7 @@ func TestTheFileForAPersonIsMaskedAndWaitsForNothing(t *testing.T) {
 		{&topology.Pool{Kind: topology.MachineDeployment}, false, "s3cret", "/etc/config/ca.crt"},
 		{&topology.Pool{Kind: topology.ControlPlane}, true, mask, "/etc/kubernetes/cloud-ca.crt"},
 	} {
-		file, err := Platform{}.CloudConfigFile(t.Context(), c, test.pool, reader, test.masked)
+		file, _, err := Platform{}.CloudConfigFile(t.Context(), c, test.pool, reader, test.masked)
 		must(t, err)
 		if got, _ := readBack(t, file); got.Global.ApplicationCredentialSecret != test.secret || got.Global.CAFile != test.caFile || got.Global.Password != "" {
 			t.Errorf("for %+v got:\n%s", test, file)

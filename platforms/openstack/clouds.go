@@ -26,6 +26,8 @@ type cloud struct {
 	insecure                            bool
 	ca                                  []byte
 	login
+	// notes are sentences without their subject, which is the cloud.
+	notes []string
 }
 
 // login has a password or a credential. Each reference has an ID or a name, never both, and only a name
@@ -69,8 +71,8 @@ func readClouds(text []byte) (mapping, error) {
 	return clouds, nil
 }
 
-// readCloud reads one entry. Faults in the others do not matter.
-func readCloud(text []byte, name string) (*cloud, error) {
+// readCloud reads one entry, for a region that may be empty. Faults in the others do not matter.
+func readCloud(text []byte, name, region string) (*cloud, error) {
 	clouds, err := readClouds(text)
 	if err != nil {
 		return nil, err
@@ -78,7 +80,7 @@ func readCloud(text []byte, name string) (*cloud, error) {
 	if clouds[name] == nil {
 		return nil, fmt.Errorf("it has no cloud named %.64q, only %s. Correct cloudName, or rename the entry", name, listNames(clouds))
 	}
-	c, err := readEntry(settingsOf(clouds[name]))
+	c, err := readEntry(settingsOf(clouds[name]), strings.TrimSpace(region))
 	if err != nil {
 		return nil, fmt.Errorf("in the cloud %.64q, %w", name, err)
 	}
@@ -98,15 +100,19 @@ func listNames(clouds mapping) string {
 	return strings.Join(names, ", ")
 }
 
-func readEntry(settings mapping) (*cloud, error) {
+func readEntry(settings mapping, region string) (*cloud, error) {
 	entry := &fields{mapping: settings}
-	auth := &fields{mapping: settingsOf(settings["auth"]), prefix: "auth."}
-	if auth.mapping == nil {
+	regions := entry.regions()
+	if region = cmp.Or(region, entry.text("region_name")); region == "" && len(regions) == 1 {
+		region = slices.Collect(maps.Keys(regions))[0]
+	}
+	auth := &fields{mapping: settingsOf(settings["auth"]).under(settingsOf(regions[region]["auth"])), prefix: "auth."}
+	if entry.mapping = settings.under(regions[region]); len(auth.mapping) == 0 {
 		return nil, errors.New("there is no auth block. Add one with auth_url and a password or an application credential")
 	}
 	c := &cloud{
 		authURL:      auth.text("auth_url"),
-		region:       cmp.Or(entry.text("region_name"), entry.onlyRegion()),
+		region:       region,
 		endpointType: strings.TrimSuffix(strings.ToLower(entry.text("endpoint_type", "interface")), "url"),
 		insecure:     entry.says("verify", false) || entry.says("insecure", true),
 	}
@@ -119,22 +125,41 @@ func readEntry(settings mapping) (*cloud, error) {
 	if !slices.Contains([]string{"", "public", "internal", "admin"}, c.endpointType) {
 		return nil, errors.New("interface or endpoint_type is not one that OpenStack has. Use public, internal or admin")
 	}
+	if region == "" && len(regions) > 1 {
+		c.notes = append(c.notes, "lists several regions, and none is chosen. Unless the cloud serves them all alike, set cloudConfig.source.region.")
+	}
+	if c.password != "" && !c.project.isSet() && c.trustID == "" {
+		c.notes = append(c.notes, "names no project, so the login works only if its user has a default project. Add project_id.")
+	}
 	return c, nil
 }
 
-// onlyRegion returns the region of an entry that lists exactly one.
-func (f *fields) onlyRegion() string {
-	regions := f.mapping["regions"]
-	if regions == nil || regions.Kind != yaml.SequenceNode || len(regions.Content) != 1 {
-		return ""
+// regions returns the values that each of an entry's regions has for itself, which may be nil.
+func (f *fields) regions() map[string]mapping {
+	list, regions := f.mapping["regions"], map[string]mapping{}
+	for i := 0; list != nil && list.Kind == yaml.SequenceNode && i < len(list.Content); i++ {
+		region := fields{mapping: settingsOf(list.Content[i]), prefix: fmt.Sprintf("regions[%d].", i)}
+		if region.mapping == nil {
+			region.mapping = mapping{"name": resolved(list.Content[i])}
+		}
+		regions[region.text("name")] = settingsOf(region.mapping["values"])
+		if len(list.Content) == 1 {
+			f.err = cmp.Or(f.err, region.err)
+		}
 	}
-	region := fields{mapping: settingsOf(regions.Content[0]), prefix: "regions[0]."}
-	if region.mapping == nil {
-		region.mapping = mapping{"name": resolved(regions.Content[0])}
+	return regions
+}
+
+// under lays a region's values over the entry's. One that names something in one way also hides the entry's other ways.
+func (m mapping) under(region mapping) mapping {
+	subject := strings.NewReplacer("tenant", "project", "_id", "", "_name", "", "username", "user", "endpoint_type", "interface", "insecure", "verify").Replace
+	merged := mapping{}
+	maps.Copy(merged, m)
+	for key := range region {
+		maps.DeleteFunc(merged, func(other string, _ *yaml.Node) bool { return region[other] == nil && subject(other) == subject(key) })
+		merged[key] = region[key]
 	}
-	name := region.text("name")
-	f.err = cmp.Or(f.err, region.err)
-	return name
+	return merged
 }
 
 func checkAuthURL(address string) error {

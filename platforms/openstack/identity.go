@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,7 @@ import (
 	infrav1alpha1 "sigs.k8s.io/cluster-api-provider-openstack/api/v1alpha1"
 	infrav1 "sigs.k8s.io/cluster-api-provider-openstack/api/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/problem"
@@ -31,43 +33,85 @@ const (
 
 const sourceField = "cloudConfig.source.name"
 
-// findCloud returns the cloud that the workload cluster is to use, and the Secret that it came from.
-func findCloud(ctx context.Context, c *topology.Cluster, reader client.Reader) (*cloud, *corev1.Secret, error) {
+// locator says where a login is kept: in an identity, or in a Secret. It is stored.
+type locator struct {
+	Identity  string `json:"identity,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Secret    string `json:"secret,omitempty"`
+	Cloud     string `json:"cloud"`
+	Region    string `json:"region,omitempty"`
+}
+
+// account is one cloud of a clouds.yaml, and where it came from.
+type account struct {
+	locator locator
+	secret  *corev1.Secret
+	cloud   *cloud
+}
+
+// findAccount returns the cloud that the workload cluster is to use, or that is to mint its credential.
+func findAccount(ctx context.Context, c *topology.Cluster, reader client.Reader) (*account, error) {
 	var ref infrav1.OpenStackIdentityReference
 	if err := c.Infrastructure.Get("identityRef").Decode(&ref); err != nil {
-		return nil, nil, problem.New(v1alpha1.TopologyInvalidReason, "%s: identityRef is not a reference to an identity. Give it a name and a cloudName.", c.Infrastructure)
+		return nil, problem.New(v1alpha1.TopologyInvalidReason, "%s: identityRef is not a reference to an identity. Give it a name and a cloudName.", c.Infrastructure)
 	}
-	field, namespace := "the identityRef of "+c.Infrastructure.String(), c.Namespace
-	if own := c.Variables.CloudConfig.Source; own != nil {
-		field, namespace = sourceField, own.Namespace
-		ref = infrav1.OpenStackIdentityReference{
-			Name: own.Name, CloudName: cmp.Or(string(own.CloudName), ref.CloudName), Region: cmp.Or(string(own.Region), ref.Region),
+	config, field := c.Variables.CloudConfig, "the identityRef of "+c.Infrastructure.String()
+	at := locator{Secret: ref.Name, Cloud: ref.CloudName, Region: ref.Region}
+	if own := config.Source; own != nil {
+		field, at = sourceField, locator{Namespace: own.Namespace, Secret: own.Name, Cloud: cmp.Or(string(own.CloudName), at.Cloud), Region: cmp.Or(string(own.Region), at.Region)}
+	} else if ref.Type == "ClusterIdentity" {
+		at.Identity, at.Secret = ref.Name, ""
+	}
+	if at.Identity+at.Secret == "" || at.Cloud == "" || !writable(at.Region) {
+		return nil, problem.New(v1alpha1.TopologyInvalidReason, "%s has no usable identityRef. Give it a name and a cloudName, or set cloudConfig.source.", c.Infrastructure)
+	}
+	return at.read(ctx, reader, c.Namespace, field, func(terms identityTerms) error { return terms.allow(at.Cloud, config.ApplicationCredential) })
+}
+
+// read follows the locator for a Cluster in that namespace. Consent is asked only about an identity.
+func (at locator) read(ctx context.Context, reader client.Reader, namespace, field string, consent func(identityTerms) error) (_ *account, err error) {
+	a := &account{locator: at}
+	if at.Identity != "" {
+		a.secret, err = sharedSecret(ctx, reader, at.Identity, namespace, consent)
+	} else {
+		a.secret, err = source.NewSet(reader, namespace).Secret(ctx, at.Namespace, at.Secret, field)
+	}
+	if err == nil {
+		a.cloud, err = readSecret(a.secret, at.Cloud, at.Region)
+	}
+	return a, err
+}
+
+// identityTerms is what the owner of an identity has said in its annotations. CAPO's selector lets a tenant
+// use an identity without seeing it, so copying it or minting from it takes a second consent.
+type identityTerms struct{ name, copy, mint string }
+
+// allow takes nil to ask for a copy.
+func (t identityTerms) allow(cloudName string, minted *v1alpha1.ApplicationCredential) error {
+	refuse := func(format string, args ...any) error {
+		return problem.New(v1alpha1.IdentityNotSharedReason, "OpenStackClusterIdentity %s %s", t.name, fmt.Sprintf(format, args...))
+	}
+	var allowed struct{ Clouds, Roles []string }
+	switch {
+	case strings.EqualFold(strings.TrimSpace(t.copy), "true"):
+		return nil
+	case minted == nil && t.mint != "":
+		return refuse("may not be copied into a workload cluster, but its owner allows minting from it. Set cloudConfig.applicationCredential.")
+	case minted == nil:
+		return refuse("may not be copied into a workload cluster, whose users could read it. Name a Secret of your own in cloudConfig.source, or have its owner annotate it with %s=true.", v1alpha1.AllowCopyAnnotation)
+	case yaml.UnmarshalStrict([]byte(t.mint), &allowed) != nil || !slices.Contains(allowed.Clouds, cloudName):
+		return refuse("may not mint credentials for the cloud %.64q. Have its owner give the annotation %s a value such as {clouds: [%.64[1]q], roles: [%[3]s]}.", cloudName, v1alpha1.AllowMintAnnotation, defaultRole)
+	}
+	for _, role := range rolesOf(minted) {
+		if !slices.ContainsFunc(allowed.Roles, func(name string) bool { return strings.EqualFold(strings.TrimSpace(name), role) }) {
+			return refuse("may not mint the role %.64q. Its owner allows %s. Correct cloudConfig.applicationCredential.roles.", role, problem.List(allowed.Roles))
 		}
 	}
-	if ref.Name == "" || ref.CloudName == "" || !writable(ref.Region) {
-		return nil, nil, problem.New(v1alpha1.TopologyInvalidReason, "%s has no usable identityRef. Give it a name and a cloudName, or set cloudConfig.source.", c.Infrastructure)
-	}
-
-	var secret *corev1.Secret
-	var err error
-	if ref.Type == "ClusterIdentity" {
-		secret, err = sharedSecret(ctx, reader, ref.Name, c.Namespace)
-	} else {
-		secret, err = source.NewSet(reader, c.Namespace).Secret(ctx, namespace, ref.Name, field)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	found, err := readSecret(secret, ref.CloudName)
-	if err != nil {
-		return nil, nil, err
-	}
-	found.region = cmp.Or(strings.TrimSpace(ref.Region), found.region)
-	return found, secret, nil
+	return nil
 }
 
 // readSecret reads one cloud and the CA. With no name it checks what all clouds share, and returns only the CA.
-func readSecret(secret *corev1.Secret, cloudName string) (found *cloud, err error) {
+func readSecret(secret *corev1.Secret, cloudName, region string) (found *cloud, err error) {
 	invalid := func(key string, err error) error {
 		return problem.New(v1alpha1.SourceInvalidReason, "Secret %s, key %s: %v.", client.ObjectKeyFromObject(secret), key, err)
 	}
@@ -80,7 +124,7 @@ func readSecret(secret *corev1.Secret, cloudName string) (found *cloud, err erro
 		found = &cloud{}
 		_, err = readClouds(text)
 	} else {
-		found, err = readCloud(text, cloudName)
+		found, err = readCloud(text, cloudName, region)
 	}
 	if err != nil {
 		return nil, invalid(cloudsKey, err)
@@ -91,9 +135,8 @@ func readSecret(secret *corev1.Secret, cloudName string) (found *cloud, err erro
 	return found, nil
 }
 
-// sharedSecret returns the Secret of a cluster-wide identity. CAPO's selector lets a tenant
-// use an identity without seeing it, so copying it takes a second consent from the identity's owner.
-func sharedSecret(ctx context.Context, reader client.Reader, name, namespace string) (*corev1.Secret, error) {
+// sharedSecret returns the Secret of a cluster-wide identity.
+func sharedSecret(ctx context.Context, reader client.Reader, name, namespace string, consent func(identityTerms) error) (*corev1.Secret, error) {
 	identity, err := getIdentity(ctx, reader, name)
 	if err != nil {
 		return nil, err
@@ -105,10 +148,9 @@ func sharedSecret(ctx context.Context, reader client.Reader, name, namespace str
 	case !allowed:
 		return nil, problem.New(v1alpha1.IdentityNotSharedReason,
 			"The namespaceSelector of OpenStackClusterIdentity %s does not select the namespace %s. Ask its owner, or name a Secret of your own in cloudConfig.source.", name, namespace)
-	case !strings.EqualFold(strings.TrimSpace(identity.Annotations[v1alpha1.AllowCopyAnnotation]), "true"):
-		return nil, problem.New(v1alpha1.IdentityNotSharedReason,
-			"OpenStackClusterIdentity %s may not be copied into a workload cluster, whose users could read it. Name a Secret of your own in cloudConfig.source, or have its owner annotate it with %s=true.",
-			name, v1alpha1.AllowCopyAnnotation)
+	}
+	if err := consent(identityTerms{name, identity.Annotations[v1alpha1.AllowCopyAnnotation], identity.Annotations[v1alpha1.AllowMintAnnotation]}); err != nil {
+		return nil, err
 	}
 	ref := identity.Spec.SecretRef
 	secret, err := source.NewSet(reader, ref.Namespace).Secret(ctx, ref.Namespace, ref.Name, "OpenStackClusterIdentity "+name)

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -66,12 +67,25 @@ var logins = []struct{ name, auth, request string }{
 	},
 }
 
-func startKeystone(t *testing.T) *testkeystone.Keystone {
+// realCloud holds what the logins name, under the IDs that Keystone has given it.
+type realCloud struct {
+	*testkeystone.Keystone
+	real func(string) string
+}
+
+func startKeystone(t *testing.T) realCloud {
 	t.Helper()
-	k, err := testkeystone.Start("s3cret")
-	must(t, err)
-	t.Cleanup(k.Close)
-	return k
+	k := testkeystone.Start(t)
+	ann := k.AddUser("ann", "s3cret")
+	ids := []string{"u1", ann.ID, "d1", k.DomainID, "5f1c", k.ProjectID, "t1", k.AddUser("bob", "other").Trust(ann), "77ab", ann.AddCredential("k8s", "s3cret", nil).ID}
+	for i := 1; i < len(ids); i += 2 {
+		ids[i] = strconv.Quote(ids[i])
+	}
+	ldap := testkeystone.Start(t)
+	stranger := ldap.AddUser("ann", "s3cret")
+	stranger.AddCredential("k8s", "s3cret", nil)
+	k.Grant(stranger)
+	return realCloud{k, strings.NewReplacer(append(ids, "Default", k.DomainName, "corp", k.DomainName, "ldap", ldap.DomainName)...).Replace}
 }
 
 func cloudsAt(address, auth string, beside ...string) string {
@@ -79,10 +93,11 @@ func cloudsAt(address, auth string, beside ...string) string {
 }
 
 func TestTheCloudControllersClientLogsInWithTheFileAsOurCheckDoes(t *testing.T) {
+	k := startKeystone(t)
 	for _, test := range logins {
 		t.Run(test.name, func(t *testing.T) {
-			k, mount := startKeystone(t), t.TempDir()
-			config, err := deriveFrom(t, "secrets: [{mountPath: '"+mount+"'}]", cloudsAt(k.URL, test.auth), string(k.CA))
+			earlier, mount := len(k.Requests()), t.TempDir()
+			config, err := deriveFrom(t, "secrets: [{mountPath: '"+mount+"'}]", cloudsAt(k.URL, k.real(test.auth)), string(k.CA))
 			must(t, err)
 			for key, content := range config.Secrets[0].Data {
 				must(t, os.WriteFile(filepath.Join(mount, key), content, 0o600))
@@ -95,17 +110,22 @@ func TestTheCloudControllersClientLogsInWithTheFileAsOurCheckDoes(t *testing.T) 
 			}
 
 			var want any
-			must(t, json.Unmarshal(toJSON(t, "auth: "+test.request), &want))
-			if len(k.Requests()) != 2 {
-				t.Fatalf("Keystone got %d requests", len(k.Requests()))
+			must(t, json.Unmarshal(toJSON(t, "auth: "+k.real(test.request)), &want))
+			requests := k.Requests()[earlier:]
+			if len(requests) != 2 {
+				t.Fatalf("Keystone got %d requests", len(requests))
 			}
 			for i, who := range []string{"the cloud controller", "our check"} {
 				var got any
-				must(t, json.Unmarshal(k.Requests()[i], &got))
+				must(t, json.Unmarshal(requests[i], &got))
 				if diff := cmp.Diff(want, got); diff != "" {
 					t.Errorf("the request of %s:\n%s", who, diff)
 				}
 			}
+
+			manila := manilaOptionsOf(t, cloudsAt(k.URL, k.real(test.auth)), string(k.CA))
+			_, err = cpo.NewOpenStackClient(manila, "test")
+			must(t, err)
 
 			parsed.Global.CAFile = ""
 			if _, err := cpo.NewOpenStackClient(&parsed.Global, "test"); err == nil {
@@ -133,15 +153,17 @@ func TestOnlyADefiniteRefusalCounts(t *testing.T) {
 		ca           []byte
 		want         platform.Answer
 	}{
-		{"a wrong password", cloudsAt(k.URL, "user_id: u1, password: wrong"), k.CA, platform.Refused},
-		{"an unknown application credential", answering(404, `{"error": {"message": "Could not find Application Credential: 77ab."}}`), nil, platform.Refused},
-		{"an address with no version", cloudsAt(strings.TrimSuffix(k.URL, "v3"), credential), k.CA, platform.Accepted},
-		{"no TLS check", cloudsAt(k.URL+"/", credential, "verify: false"), nil, platform.Accepted},
+		{"a wrong password", cloudsAt(k.URL, k.real("user_id: u1, password: wrong")), k.CA, platform.Refused},
+		{"an unknown application credential", cloudsAt(k.URL, credential), k.CA, platform.Refused},
+		{"an unknown name", cloudsAt(k.URL, k.real("user_id: u1, application_credential_name: none, application_credential_secret: s3cret")), k.CA, platform.Refused},
+		{"an address with no version", cloudsAt(strings.TrimSuffix(k.URL, "v3"), k.real(credential)), k.CA, platform.Accepted},
+		{"no TLS check", cloudsAt(k.URL+"/", k.real(credential), "verify: false"), nil, platform.Accepted},
 		{"an untrusted certificate", cloudsAt(k.URL, credential), nil, platform.Unanswered},
 		{"a gateway that wants its own login", answering(401, "", "WWW-Authenticate", `Basic realm="edge"`), nil, platform.Unanswered},
 		{"a firewall", answering(403, ""), nil, platform.Unanswered},
 		{"another path", answering(404, "Not Found"), nil, platform.Unanswered},
-		{"an outage", answering(503, ""), nil, platform.Unanswered},
+		{"an outage", answering(503, ""), nil, platform.Failing},
+		{"a rate limit", answering(429, ""), nil, platform.Failing},
 		{"a web page", answering(200, "<html>"), nil, platform.Unanswered},
 		{"a redirect is not followed", answering(307, "", "Location", k.URL+"/auth/tokens"), k.CA, platform.Unanswered},
 		{"a header past the limit", answering(201, "", "X-Subject-Token", strings.Repeat("x", 2*maxAnswer)), nil, platform.Unanswered},

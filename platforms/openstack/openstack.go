@@ -20,6 +20,7 @@ var (
 	_ platform.Platform        = Platform{}
 	_ platform.SourceChecker   = Platform{}
 	_ platform.CloudConfigurer = Platform{}
+	_ platform.Minter          = Platform{}
 )
 
 // Name returns "OpenStack".

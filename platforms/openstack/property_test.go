@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	occm "k8s.io/cloud-provider-openstack/pkg/openstack"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -27,7 +28,7 @@ func TestAnyValueComesThroughGcfgUnchangedOrIsRefusedByName(t *testing.T) {
 			value += awkwardText[random.IntN(len(awkwardText))]
 		}
 		// Go's ASCII quoting uses only escapes that YAML has too.
-		c, err := readCloud([]byte(cloudsWith(fmt.Sprintf("user_id: u1, password: %+q", value))), "prod")
+		c, err := readCloud([]byte(cloudsWith(fmt.Sprintf("user_id: u1, password: %+q", value))), "prod", "")
 		if strings.ContainsAny(value, "\r\x00") {
 			if refused++; err == nil || !strings.Contains(err.Error(), "auth.password") {
 				t.Fatalf("%q: got %v, want a refusal that names auth.password", value, err)
@@ -43,7 +44,7 @@ func TestAnyValueComesThroughGcfgUnchangedOrIsRefusedByName(t *testing.T) {
 
 		className := strings.NewReplacer("\n", "x", "\t", "x").Replace(value)
 		text := v1alpha1.ConfigText(value)
-		d := derivation{cloud: c, settings: &v1alpha1.CloudConfig{
+		d := derivation{account: &account{cloud: c}, settings: &v1alpha1.CloudConfig{
 			LoadBalancer:        &v1alpha1.LoadBalancer{},
 			LoadBalancerClasses: []v1alpha1.LoadBalancerClass{{Name: className, FloatingSubnet: text}},
 			Networking:          &v1alpha1.Networking{PublicNetworkNames: []v1alpha1.ConfigText{text, text}},
@@ -63,7 +64,7 @@ func TestAnyValueComesThroughGcfgUnchangedOrIsRefusedByName(t *testing.T) {
 // wantRoundTrips checks the two files that a cloud is written to.
 func wantRoundTrips(t *testing.T, c *cloud) {
 	t.Helper()
-	d := derivation{cloud: c, settings: withDefaults(&v1alpha1.CloudConfig{}, &networks{})}
+	d := derivation{account: &account{cloud: c}, settings: withDefaults(&v1alpha1.CloudConfig{}, &networks{})}
 	conf, err := occm.ReadConfig(bytes.NewReader(d.cloudConf("")))
 	must(t, err)
 	g := conf.Global
@@ -72,14 +73,14 @@ func wantRoundTrips(t *testing.T, c *cloud) {
 		project: reference{g.TenantID, g.TenantName}, projectDomain: reference{g.TenantDomainID, g.TenantDomainName}, trustID: g.TrustID,
 		credential: reference{g.ApplicationCredentialID, g.ApplicationCredentialName}, credentialSecret: g.ApplicationCredentialSecret,
 	}}
-	internals := cmp.AllowUnexported(cloud{}, login{}, reference{})
+	internals := cmp.Options{cmp.AllowUnexported(cloud{}, login{}, reference{}), cmpopts.IgnoreFields(cloud{}, "notes")}
 	if diff := cmp.Diff(c, got, internals); diff != "" {
 		t.Fatalf("through cloud.conf:\n%s", diff)
 	}
 
 	text, err := c.cloudsYAML(c.name, "")
 	must(t, err)
-	got, err = readCloud(text, c.name)
+	got, err = readCloud(text, c.name, "")
 	must(t, err)
 	if diff := cmp.Diff(c, got, internals); diff != "" {
 		t.Fatalf("through clouds.yaml:\n%s", diff)
@@ -96,7 +97,7 @@ func FuzzReadCloud(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if c, err := readCloud(text, "prod"); err == nil {
+		if c, err := readCloud(text, "prod", ""); err == nil {
 			wantRoundTrips(t, c)
 			if len(c.tokenRequest()) == 0 {
 				t.Error("the login makes no request")

@@ -18,6 +18,14 @@ const (
 	confFile fileKind = iota
 	caFile
 	cloudsFile
+	// manilaKeys stands for several keys, under the name manilaPrefix.
+	manilaKeys
+)
+
+const (
+	defaultMountPath = "/etc/config"
+	defaultCAKey     = "ca.crt"
+	manilaPrefix     = "os-"
 )
 
 // plannedKey says what one key of a workload Secret will hold.
@@ -37,6 +45,9 @@ func planSecrets(config *v1alpha1.CloudConfig) ([]plannedKey, error) {
 	}
 	var plan []plannedKey
 	for i := range entries {
+		if idle := platform.FieldsBeyond("", &entries[i], "namespace", "name", "format"); entries[i].Format == v1alpha1.ManilaFormat && len(idle) > 0 {
+			return nil, fmt.Errorf("cloudConfig.secrets[%d].%s does not apply to the format Manila, whose keys are fixed. Remove it", i, idle[0])
+		}
 		for _, next := range keysOf(&entries[i]) {
 			at := slices.IndexFunc(plan, func(p plannedKey) bool { return p.secret == next.secret && p.key == next.key })
 			if at < 0 {
@@ -51,8 +62,12 @@ func planSecrets(config *v1alpha1.CloudConfig) ([]plannedKey, error) {
 
 func keysOf(entry *v1alpha1.CloudConfigSecret) []plannedKey {
 	secret := client.ObjectKey{Namespace: cmp.Or(entry.Namespace, "kube-system"), Name: cmp.Or(entry.Name, "cloud-config")}
-	ca := string(cmp.Or(entry.CAKey, "ca.crt"))
-	caPath := path.Join(cmp.Or(entry.MountPath, "/etc/config"), ca)
+	if entry.Format == v1alpha1.ManilaFormat {
+		secret.Name = cmp.Or(entry.Name, "csi-manila-secrets")
+		return []plannedKey{{secret: secret, key: manilaPrefix, kind: manilaKeys}}
+	}
+	ca := string(cmp.Or(entry.CAKey, defaultCAKey))
+	caPath := path.Join(cmp.Or(entry.MountPath, defaultMountPath), ca)
 	keys := []plannedKey{
 		{secret: secret, key: string(cmp.Or(entry.Key, "cloud.conf")), kind: confFile, caPath: caPath},
 		{secret: secret, key: ca, kind: caFile},
@@ -67,6 +82,12 @@ func keysOf(entry *v1alpha1.CloudConfigSecret) []plannedKey {
 
 func (d *derivation) addSecrets(config *platform.CloudConfig) error {
 	for _, planned := range d.plan {
+		if planned.kind == manilaKeys {
+			for key, value := range d.cloud.manilaKeys() {
+				config.Put(planned.secret, key, []byte(value))
+			}
+			continue
+		}
 		content, err := d.content(&planned)
 		if err != nil {
 			return err

@@ -19,6 +19,9 @@ func checkVariable(config *v1alpha1.CloudConfig) error {
 	if config.Azure != nil {
 		return errors.New("cloudConfig.azure works only on Azure, but this cluster is on OpenStack. Remove the field")
 	}
+	if config.ApplicationCredential != nil && config.NodeFile.Wanted() {
+		return errors.New("cloudConfig.nodeFile cannot be used with applicationCredential, because a node would keep a credential that has been revoked. Set nodeFile to None, and have the consumers read the Secret")
+	}
 	if lb := config.LoadBalancer; lb != nil {
 		if err := checkSubnetPattern("loadBalancer", lb.FloatingSubnet); err != nil {
 			return err

@@ -23,6 +23,7 @@ type openStackCluster struct {
 	*sandbox.Cluster
 	t        *testing.T
 	keystone *testkeystone.Keystone
+	user     *testkeystone.User
 	password string
 	// otherPassword belongs to another cloud in the same file.
 	otherPassword string
@@ -31,10 +32,8 @@ type openStackCluster struct {
 func newOpenStackCluster(t *testing.T, c *sandbox.Cluster) *openStackCluster {
 	t.Helper()
 	o := &openStackCluster{Cluster: c, t: t, password: sandbox.Marker("keystone"), otherPassword: sandbox.Marker("other-cloud")}
-	var err error
-	o.keystone, err = testkeystone.Start(o.password)
-	must(t, err)
-	t.Cleanup(o.keystone.Close)
+	o.keystone = testkeystone.Start(t)
+	o.user = o.keystone.AddUser("ann", o.password)
 	o.putPassword(o.password)
 	return o
 }
@@ -44,8 +43,8 @@ func (o *openStackCluster) clouds(authURL, password string) map[string]string {
   admin:
     auth: {auth_url: %[1]q, user_id: admin, password: %[2]s}
   openstack:
-    auth: {auth_url: %[1]q, username: ann, password: %[3]s, user_domain_name: Default, project_id: 5f1c}
-`, authURL, o.otherPassword, password)}
+    auth: {auth_url: %[1]q, username: ann, password: %[3]s, user_domain_name: %[4]s, project_name: web}
+`, authURL, o.otherPassword, password, o.keystone.DomainName)}
 }
 
 func (o *openStackCluster) putPassword(password string) {

@@ -63,7 +63,7 @@ func TestCloudConfigIsDeliveredRepairedAndRotatedAndSurvivesBadEdits(t *testing.
 
 	t.Log("rotation")
 	rotated, wrong := sandbox.Marker("rotated"), sandbox.Marker("wrong")
-	o.keystone.Accept(rotated)
+	o.user.SetPassword(rotated)
 	o.putPassword(rotated)
 	o.waitPassword("kube-system", rotated)
 	o.waitRestarts(restarts, 1)
@@ -147,7 +147,7 @@ func TestCloudConfigReachesNodesAndAnAPIServerThatHasNoneYet(t *testing.T) {
 	machines, err := o.Snapshot(ctx)
 	must(t, err)
 	rotated := sandbox.Marker("rotated")
-	o.keystone.Accept(rotated)
+	o.user.SetPassword(rotated)
 	must(t, o.PutSecret(ctx, "weak", o.clouds(o.keystone.URL, rotated)))
 	o.waitPassword("kube-system", rotated)
 	must(t, o.Repatch(ctx))
@@ -203,7 +203,7 @@ func TestCloudConfigCopiesAClusterIdentityOnlyWithItsOwnersConsent(t *testing.T)
 	owner, err := s.NewNamespace(ctx, "identity-owner")
 	must(t, err)
 	shared := sandbox.Marker("shared")
-	o.keystone.Accept(shared)
+	o.user.SetPassword(shared)
 	identity := &infrav1alpha1.OpenStackClusterIdentity{ObjectMeta: metav1.ObjectMeta{Name: owner}}
 	identity.Spec.SecretRef = infrav1alpha1.OpenStackCredentialSecretReference{Namespace: owner, Name: "clouds"}
 	identity.Spec.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: o.Namespace}}

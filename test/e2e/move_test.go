@@ -69,9 +69,50 @@ func waitForNoDerivedSecret(t *testing.T, s *sandbox.Sandbox, c *sandbox.Cluster
 	}
 }
 
+// move takes a Cluster to a new management cluster. Nothing owns the source Secrets, so clusterctl leaves them behind. They go first.
+func move(t *testing.T, source *sandbox.Sandbox, c *sandbox.Cluster, secrets ...string) (*sandbox.Sandbox, *sandbox.Cluster) {
+	t.Helper()
+	ctx, clusterctl := t.Context(), programs.Path(t, "clusterctl")
+	target := sandboxtest.Start(t, sandbox.Options{LatchkeyFlags: latchkeyFlags})
+	moved := target.Attach(c.Key(), c.Workload)
+	must(t, target.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}))
+	for _, name := range secrets {
+		secret, err := c.Secret(ctx, name)
+		must(t, err)
+		secret.ObjectMeta = metav1.ObjectMeta{Namespace: c.Namespace, Name: name}
+		must(t, target.Client.Create(ctx, secret))
+	}
+	cmd := exec.CommandContext(ctx, clusterctl, "move", "--namespace", c.Namespace,
+		"--kubeconfig", source.Management.Kubeconfig, "--to-kubeconfig", target.Management.Kubeconfig)
+	cmd.Env = []string{"HOME=" + t.TempDir(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("clusterctl move: %v\n%s", err, output)
+	}
+	return target, moved
+}
+
+func TestAMoveRevokesNothingAndTheTargetCarriesOn(t *testing.T) {
+	t.Parallel()
+	ctx, source := t.Context(), sandboxtest.Shared(t)
+	o := newOpenStackCluster(t, sandboxtest.NewCluster(t, source, "move-minted"))
+	must(t, o.Create(ctx, sandbox.Spec{Cloud: sandbox.OpenStack, Variables: sandbox.Variables{"cloudConfig": "applicationCredential: {}"}}))
+	o.wait(metav1.ConditionTrue)
+	must(t, o.WaitSettled(ctx))
+	before, _, err := o.workingLogin()
+	must(t, err)
+
+	_, o.Cluster = move(t, source, o.Cluster, "clouds")
+	o.wait(metav1.ConditionTrue)
+	if after, _, err := o.workingLogin(); err != nil || after != before {
+		t.Errorf("the move has replaced or revoked the credential (%v)", err)
+	}
+	o.waitCredentials(1)
+	must(t, o.Close(ctx))
+	o.waitCredentials(0)
+}
+
 func TestAMovedClusterKeepsItsMachinesAndItsProofAndIsLaterDeletedCleanly(t *testing.T) {
 	t.Parallel()
-	clusterctl := programs.Path(t, "clusterctl")
 	ctx, source := t.Context(), sandboxtest.Shared(t)
 	c, login := startWithEveryKey(t, source, "move")
 	before, err := c.Snapshot(ctx)
@@ -83,23 +124,7 @@ func TestAMovedClusterKeepsItsMachinesAndItsProofAndIsLaterDeletedCleanly(t *tes
 	}
 	pulls, delivered, derived := len(source.Registry.Pulls(login.Repository)), cloudConfigVersion(), derivedSecrets(t, source, c.Namespace)
 
-	// Nothing owns the source Secrets, so clusterctl leaves them behind. They go first.
-	target := sandboxtest.Start(t, sandbox.Options{LatchkeyFlags: latchkeyFlags})
-	moved := target.Attach(c.Key(), c.Workload)
-	must(t, target.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}))
-	for _, name := range []string{"pull-secret", "clouds"} {
-		secret, err := c.Secret(ctx, name)
-		must(t, err)
-		secret.ObjectMeta = metav1.ObjectMeta{Namespace: c.Namespace, Name: name}
-		must(t, target.Client.Create(ctx, secret))
-	}
-	move := exec.CommandContext(ctx, clusterctl, "move", "--namespace", c.Namespace,
-		"--kubeconfig", source.Management.Kubeconfig, "--to-kubeconfig", target.Management.Kubeconfig)
-	move.Env = []string{"HOME=" + t.TempDir(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}
-	if output, err := move.CombinedOutput(); err != nil {
-		t.Fatalf("clusterctl move: %v\n%s", err, output)
-	}
-
+	target, moved := move(t, source, c, "pull-secret", "clouds")
 	waitUntilAllIsWell(t, moved)
 	must(t, moved.Unchanged(ctx, before))
 	if now := len(source.Registry.Pulls(login.Repository)); now != pulls || pulls == 0 {

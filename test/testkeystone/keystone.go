@@ -1,62 +1,103 @@
-// Package testkeystone is a stand-in for OpenStack's identity service, on loopback and behind a private
-// certificate authority. Use it to see which logins a program tries.
+// Package testkeystone runs OpenStack's real identity service on loopback. Each test gets a domain of its own, and a
+// front with TLS from a private certificate authority, which shows and can fail that test's requests.
 package testkeystone
 
 import (
+	"bytes"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"slices"
 	"sync"
+	"testing"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/tidwall/gjson"
 
+	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
 
-// Keystone issues a token for any user who has one of its secrets.
+// Keystone is one test's view of the service. What the test does through its methods is not seen at the front.
 type Keystone struct {
 	// URL is the auth_url, and CA the PEM certificate that verifies it.
 	URL string
 	CA  []byte
+	// Domain holds the test's users and its project, whose name is "web".
+	DomainID, DomainName, ProjectID string
 
-	server   *httptest.Server
-	mu       sync.Mutex
-	secrets  []string
-	requests [][]byte
+	t     testing.TB
+	admin *gophercloud.ServiceClient
+
+	mu        sync.Mutex
+	requests  [][]byte
+	intercept func(*http.Request) (status int)
 }
 
-// Start starts a Keystone that accepts these passwords and application credential secrets.
-func Start(secrets ...string) (*Keystone, error) {
+// Start skips the test under -short, and treats a machine that cannot run Keystone as programs.Unavailable does.
+func Start(t testing.TB) *Keystone {
+	t.Helper()
+	programs.SkipIfShort(t)
+	address, err := process()
+	if errors.Is(err, errUnavailable) {
+		programs.Unavailable(t, "%v", err)
+	}
+	k := &Keystone{t: t}
+	k.must(err)
+	k.addDomain(address.String() + "/v3/")
+
 	ca, err := testregistry.NewCA()
-	if err != nil {
-		return nil, err
-	}
+	k.must(err)
 	certificate, err := ca.Issue()
-	if err != nil {
-		return nil, err
-	}
-	k := &Keystone{CA: ca.PEM(), secrets: secrets}
-	mux := http.NewServeMux()
-	mux.HandleFunc("POST /v3/auth/tokens", k.issueToken)
-	k.server = httptest.NewUnstartedServer(mux)
-	k.server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
-	k.server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	k.server.StartTLS()
-	k.URL = k.server.URL + "/v3"
-	return k, nil
+	k.must(err)
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(address) }, ErrorLog: log.New(io.Discard, "", 0)}
+	front := httptest.NewUnstartedServer(k.watched(proxy))
+	front.TLS, front.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, proxy.ErrorLog
+	front.StartTLS()
+	t.Cleanup(front.Close)
+	k.URL, k.CA = front.URL+"/v3", ca.PEM()
+	return k
 }
 
-// Close stops the server.
-func (k *Keystone) Close() { k.server.Close() }
+func (k *Keystone) must(err error) {
+	k.t.Helper()
+	if err != nil {
+		k.t.Fatalf("the test Keystone: %v", err)
+	}
+}
 
-// Accept adds a secret.
-func (k *Keystone) Accept(secret string) {
+// Intercept has f called before each request is passed on. A status other than 0 is answered in Keystone's place.
+func (k *Keystone) Intercept(f func(*http.Request) (status int)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.secrets = append(k.secrets, secret)
+	k.intercept = f
+}
+
+func (k *Keystone) watched(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		k.mu.Lock()
+		if r.URL.Path == "/v3/auth/tokens" {
+			k.requests = append(k.requests, body)
+		}
+		intercept := k.intercept
+		k.mu.Unlock()
+		if intercept != nil {
+			if status := intercept(r); status != 0 {
+				w.WriteHeader(status)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // Requests returns the bodies of all token requests so far.
@@ -77,26 +118,4 @@ func secretOf(body []byte) string {
 		return identity.Get("password.user.password").String()
 	}
 	return identity.Get("application_credential.secret").String()
-}
-
-func (k *Keystone) issueToken(w http.ResponseWriter, r *http.Request) {
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return
-	}
-	k.mu.Lock()
-	k.requests = append(k.requests, body)
-	accepted := slices.Contains(k.secrets, secretOf(body))
-	k.mu.Unlock()
-
-	w.Header().Set("Content-Type", "application/json")
-	if !accepted {
-		w.Header().Set("WWW-Authenticate", `Keystone uri="`+k.URL+`"`)
-		w.WriteHeader(http.StatusUnauthorized)
-		_, _ = io.WriteString(w, `{"error": {"code": 401, "title": "Unauthorized", "message": "Text of the stand-in."}}`)
-		return
-	}
-	w.Header().Set("X-Subject-Token", "token")
-	w.WriteHeader(http.StatusCreated)
-	_, _ = io.WriteString(w, `{"token": {"expires_at": "2999-01-01T00:00:00.000000Z", "catalog": []}}`)
 }

@@ -199,11 +199,15 @@ func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Pre
 	if !ok || r.View.Variables.CloudConfig == nil {
 		return file, fmt.Errorf("%s comes from %s, which is not set", CloudConf, v1alpha1.CloudConfigVariable)
 	}
-	if file.Content, err = host.CloudConfigFile(ctx, r.View, p, r.store, false); err != nil {
+	var note string
+	if file.Content, note, err = host.CloudConfigFile(ctx, r.View, p, r.store, false); err != nil {
 		return file, err
 	}
+	if note != "" {
+		r.warn(note)
+	}
 	r.warnIfTooLarge(ctx)
-	file.Masked, err = host.CloudConfigFile(ctx, r.View, p, r.store, true)
+	file.Masked, _, err = host.CloudConfigFile(ctx, r.View, p, r.store, true)
 	return file, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
 	"github.com/capi-latchkey/latchkey/platforms/openstack"
 	"github.com/capi-latchkey/latchkey/test/testkeystone"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -45,12 +47,18 @@ type bed struct {
 
 	env      *reconcile.Env
 	r        *reconciler
-	keystone *testkeystone.Keystone
 	cluster  *clusterv1.Cluster
 	variable string
 	status   string
 	// management and workload are the test's own clients, whose writes are not counted.
 	management, workload client.WithWatch
+
+	// keystone and user are nil in a bed whose cloud does not answer.
+	keystone *testkeystone.Keystone
+	user     *testkeystone.User
+	ca       []byte
+	// ahead is added to the time of each pass.
+	ahead time.Duration
 
 	disconnected bool
 	writes       int
@@ -65,10 +73,10 @@ func newBed(t *testing.T, variable string, inWorkload ...client.Object) *bed {
 	scheme := runtime.NewScheme()
 	b := &bed{T: t, variable: variable, status: `{"ready": true}`, restarts: map[string]int{}}
 	b.must(errors.Join(clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme)))
-	var err error
-	b.keystone, err = testkeystone.Start("first", "second", "third")
+
+	ca, err := testregistry.NewCA()
 	b.must(err)
-	t.Cleanup(b.keystone.Close)
+	b.ca = ca.PEM()
 
 	b.cluster = &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "demo", UID: "uid"}}
 	b.cluster.Status.Initialization.InfrastructureProvisioned = new(true)
@@ -78,6 +86,19 @@ func newBed(t *testing.T, variable string, inWorkload ...client.Object) *bed {
 	b.setPassword("first")
 	b.restartLatchkey()
 	return b
+}
+
+// newKeystoneBed has a real Keystone, whose user has the password "first".
+func newKeystoneBed(t *testing.T, variable string, inWorkload ...client.Object) *bed {
+	t.Helper()
+	b := newBed(t, variable, inWorkload...)
+	b.use(testkeystone.Start(t), "ann")
+	return b
+}
+
+func (b *bed) use(keystone *testkeystone.Keystone, user string) {
+	b.keystone, b.user, b.ca = keystone, keystone.AddUser(user, "first"), keystone.CA
+	b.setPassword("first")
 }
 
 // restartLatchkey drops all that the reconciler holds in memory.
@@ -109,7 +130,9 @@ func (b *bed) observed(c client.WithWatch) client.Client {
 		},
 		Patch: func(ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, options ...client.PatchOption) error {
 			return write(o, func() error {
-				b.restarts[o.GetName()]++
+				if c == b.workload {
+					b.restarts[o.GetName()]++
+				}
 				return c.Patch(ctx, o, patch, options...)
 			})
 		},
@@ -126,7 +149,9 @@ func (b *bed) Connect(context.Context, *reconcile.Pass, []reconcile.Watch) (*rec
 func (*bed) Release(*reconcile.Controller, client.ObjectKey) {}
 
 func (b *bed) pass() *reconcile.Pass {
-	return b.env.NewPass(&reconcile.Controller{Condition: condition}, b.cluster)
+	p := b.env.NewPass(&reconcile.Controller{Condition: condition}, b.cluster)
+	p.Now = p.Now.Add(b.ahead)
+	return p
 }
 
 func (b *bed) must(err error) {
@@ -141,7 +166,8 @@ func (b *bed) sync() (string, error) {
 		`{"kind": "OpenStackCluster", "spec": {"identityRef": {"name": "clouds", "cloudName": "prod"}}, "status": %s}`, b.status))}
 	c.Variables.CloudConfig = &v1alpha1.CloudConfig{}
 	b.must(yaml.UnmarshalStrict([]byte(b.variable), c.Variables.CloudConfig))
-	return b.r.sync(b.Context(), b.pass(), c)
+	outcome, err := b.r.sync(b.Context(), b.pass(), c)
+	return outcome.Message, err
 }
 
 // syncs wants success, and that a second reconcile writes nothing.
@@ -189,9 +215,16 @@ func (b *bed) edit(c client.Client, key client.ObjectKey, change func(*corev1.Se
 }
 
 func (b *bed) setPassword(password string) {
+	if b.user == nil {
+		b.setAuth(fmt.Sprintf("{auth_url: 'https://127.0.0.1:1', user_id: u1, project_id: p1, password: %q}", password))
+	} else {
+		b.setAuth(b.user.Auth(password))
+	}
+}
+
+func (b *bed) setAuth(auth string) {
 	b.edit(b.management, sourceKey, func(s *corev1.Secret) {
-		s.Data = map[string][]byte{"cacert": b.keystone.CA, "clouds.yaml": fmt.Appendf(nil,
-			"clouds: {prod: {auth: {auth_url: %q, user_id: u1, password: %q}}}", b.keystone.URL, password)}
+		s.Data = map[string][]byte{"cacert": b.ca, "clouds.yaml": []byte("clouds: {prod: {auth: " + auth + "}}")}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -26,15 +27,19 @@ const (
 	restInterval = 10 * time.Minute
 	// rolloutInterval is the wait for the end of a rollout that still needs a node file.
 	rolloutInterval = 15 * time.Second
+	// holdersInterval is the wait for pods to be replaced, which are not watched.
+	holdersInterval = 10 * time.Second
 )
 
 type reconciler struct {
 	logins  *loginChecks
 	repairs *repairLog
+	// failures holds the errors of recent jobs at the cloud.
+	failures *cache.Expiring
 }
 
 func newReconciler(env *reconcile.Env) *reconciler {
-	return &reconciler{logins: newLoginChecks(env.Dialer), repairs: newRepairLog(env.Clock)}
+	return &reconciler{logins: newLoginChecks(env.Dialer), repairs: newRepairLog(env.Clock), failures: cache.NewExpiring()}
 }
 
 // run reads no pool's templates, so that a fault in one cannot stop a rotation.
@@ -62,23 +67,19 @@ func (r *reconciler) run(ctx context.Context, p *reconcile.Pass) (reconcile.Outc
 	if err := p.WatchProvider(ctx, c.ControlPlane, predicate.GenerationChangedPredicate{}); err != nil {
 		return reconcile.Outcome{}, err
 	}
-	message, err := r.sync(ctx, p, c)
-	if err != nil {
-		return reconcile.Outcome{}, err
-	}
 	p.Requeue(restInterval)
-	return reconcile.True(v1alpha1.UpToDateReason, message), nil
+	return r.sync(ctx, p, c)
 }
 
-func (r *reconciler) sync(ctx context.Context, p *reconcile.Pass, c *topology.Cluster) (message string, err error) {
+func (r *reconciler) sync(ctx context.Context, p *reconcile.Pass, c *topology.Cluster) (outcome reconcile.Outcome, err error) {
 	s, err := open(ctx, p)
 	if err != nil {
-		return "", err
+		return outcome, err
 	}
 	note, sourceErr := r.refresh(ctx, s, c)
 	// What is delivered must be on record first: a crash would otherwise lose the restart that it needs.
 	if err := s.save(ctx); err != nil || len(s.Secrets) == 0 {
-		return "", cmp.Or(err, sourceErr)
+		return outcome, cmp.Or(err, sourceErr)
 	}
 	if fault := problem.As(sourceErr); fault != nil {
 		sourceErr = problem.New(fault.Reason, "%s The last good config stays in place.", fault.Message)
@@ -87,8 +88,23 @@ func (r *reconciler) sync(ctx context.Context, p *reconcile.Pass, c *topology.Cl
 	if err == nil {
 		err = w.deliver(ctx, c.Variables.CloudConfig)
 	}
-	message = fmt.Sprintf("The workload cluster has the current config in %s. %s", s.describeSecrets(), note)
-	return strings.TrimSpace(message), cmp.Or(sourceErr, err)
+	var waiting string
+	if err == nil {
+		waiting, err = r.revokeLeftovers(ctx, w)
+	}
+	if err = cmp.Or(sourceErr, err); err != nil {
+		return outcome, err
+	}
+	if expires := s.expires(); !expires.IsZero() && !p.Now.Before(expires) {
+		return outcome, problem.New(v1alpha1.CredentialExpiredReason, "The source's application credential expired at %s. Put a new one in its Secret.", expires.UTC().Format(time.RFC3339))
+	}
+	outcome = reconcile.True(v1alpha1.UpToDateReason, strings.Join(strings.Fields(fmt.Sprintf(
+		"The workload cluster has the current config in %s. %s %s %s", s.describeSecrets(), s.describeExpiry(), waiting, note)), " "))
+	if waiting != "" {
+		outcome.Reason = v1alpha1.RevocationPendingReason
+		p.Requeue(holdersInterval)
+	}
+	return outcome, nil
 }
 
 // refresh takes the source's config as the last good one, unless it returns an error.
@@ -101,18 +117,32 @@ func (r *reconciler) refresh(ctx context.Context, s *stored, c *topology.Cluster
 	if err != nil {
 		return "", err
 	}
+	if config.Minting != nil {
+		if config, err = r.mint(ctx, s, config.Minting); config == nil {
+			return "", err
+		}
+		s.accept(config)
+		return "Latchkey replaces it from " + s.Minted.Renew.UTC().Format(time.RFC3339) + " on. " + config.Note, err
+	}
 	if config.Login != nil && ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true) {
 		if err := r.logins.admit(ctx, s, config.Login); err != nil {
 			return "", err
 		}
+		r.logins.date(ctx, s, config.Login)
 	} else {
 		s.Login = loginRecord{}
 	}
-	s.accept(config)
-	if s.Login.Answer == platform.Unanswered {
-		note = "The login is unverified: the management cluster got no definite answer from the cloud."
+	if m := s.Minted; m != nil && (m.Current != nil || m.Pending != "") {
+		m.replace(nil)
 	}
-	return strings.TrimSpace(note + " " + config.Note), nil
+	s.accept(config)
+	switch {
+	case s.Login.Answer == platform.Unanswered:
+		note = "The login is unverified: the management cluster got no definite answer from the cloud. "
+	case config.Login != nil && config.Login.Expiry != nil && !s.Login.Dated:
+		note = "The application credential's expiry is unknown: the cloud has not told it, or verifyLogin is off. "
+	}
+	return note + config.Note, nil
 }
 
 // drift tells of changes to the delivered Secrets. The cache behind it holds only Latchkey's, without their data.
@@ -131,7 +161,7 @@ func (r *reconciler) connect(ctx context.Context, s *stored) (*workload, error) 
 }
 
 // retire cleans up after a Cluster that no longer asks for the config. The workload cluster keeps it,
-// because its cloud controller would not start again without.
+// because its cloud controller would not start again without. A minted credential is revoked, since nothing would rotate it.
 func (r *reconciler) retire(ctx context.Context, p *reconcile.Pass) (reconcile.Outcome, error) {
 	err := r.cleanUp(ctx, p)
 	if err != nil && p.Have() != nil {
@@ -142,12 +172,17 @@ func (r *reconciler) retire(ctx context.Context, p *reconcile.Pass) (reconcile.O
 }
 
 func (r *reconciler) cleanUp(ctx context.Context, p *reconcile.Pass) error {
-	if secret, err := store.Cloud.Metadata(ctx, p.Client, p.Cluster); secret.ResourceVersion == "" {
+	if secret, err := store.Cloud.Metadata(ctx, p.Client, p.Cluster); err != nil || secret.ResourceVersion == "" && claimOf(p.Cluster) == nil {
 		return err
 	}
 	s, err := open(ctx, p)
 	if err != nil {
 		return err
+	}
+	if s.Minted != nil {
+		if err := cmp.Or(r.revokeAll(ctx, s), s.save(ctx)); err != nil {
+			return err
+		}
 	}
 	if len(s.Deliveries) > 0 && p.Have() != nil {
 		w, err := r.connect(ctx, s)

@@ -3,6 +3,7 @@
 //
 // Each pass has two halves. The first takes a config from the source into the derived Secret, if it
 // is good. The second brings the workload cluster in line with the derived Secret, whatever the first found.
+// Where the Cluster has a minted credential, the first half replaces that when it is due, and the second revokes the old one.
 package cloudconfig
 
 import (
@@ -29,7 +30,8 @@ func Feature() reconcile.Feature {
 		Feature:    derive.Feature{Variable: v1alpha1.CloudConfigVariable},
 		Conditions: []reconcile.Condition{condition},
 		Setup: func(env *reconcile.Env) error {
-			return env.Start(&reconcile.Controller{Name: name, Condition: condition, Reconcile: newReconciler(env).run, Slow: true})
+			r := newReconciler(env)
+			return env.Start(&reconcile.Controller{Name: name, Condition: condition, Reconcile: r.run, Finalize: r.finalize, Slow: true})
 		},
 	}
 }

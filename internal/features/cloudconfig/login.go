@@ -33,10 +33,12 @@ type loginChecks struct {
 	dialer  netguard.Dialer
 	running singleflight.Group
 	answers *cache.Expiring
+	// retryAfter is how long a failure of the cloud is not tried again.
+	retryAfter time.Duration
 }
 
 func newLoginChecks(dialer netguard.Dialer) *loginChecks {
-	return &loginChecks{dialer: dialer, answers: cache.NewExpiring()}
+	return &loginChecks{dialer: dialer, answers: cache.NewExpiring(), retryAfter: time.Minute}
 }
 
 // admit returns a Problem for a login that the cloud refuses, and records the answer in the store.
@@ -51,13 +53,62 @@ func (t *loginChecks) admit(ctx context.Context, s *stored, login *platform.Logi
 			return err
 		}
 		s.Asked = askedRecord{}
-		if answer != platform.Refused {
+		switch {
+		case answer == platform.Failing && len(s.Secrets) > 0:
+			return problem.New(v1alpha1.CloudFailingReason,
+				"The cloud answers the source's new login with a server error, so Latchkey tries it again each minute. If this lasts, check the login and the cloud's log.")
+		case answer == platform.Failing:
+			// With nothing better to deliver, it goes as unverified.
+			s.Login = loginRecord{Revision: revision, Answer: platform.Unanswered}
+			return nil
+		case answer != platform.Refused:
 			s.Login = loginRecord{Revision: revision, Answer: answer}
 			return nil
 		}
-		s.Refused = append(s.Refused[max(0, len(s.Refused)-maxRefused+1):], revision)
+		s.noteRefusal(revision)
 	}
+	return refusal(login)
+}
+
+func (s *state) noteRefusal(revision string) {
+	s.Refused = append(s.Refused[max(0, len(s.Refused)-maxRefused+1):], revision)
+}
+
+func refusal(login *platform.Login) error {
 	return problem.New(v1alpha1.CloudLoginRefusedReason, "%s", login.Refusal)
+}
+
+// refuse records the refusal of a login that the cloud had accepted before.
+func (t *loginChecks) refuse(s *stored, login *platform.Login) {
+	t.answers.Set(login.Digest, platform.Refused, shareRefusalFor)
+	s.noteRefusal(s.digest(login.Digest[:]))
+	s.Login = loginRecord{}
+}
+
+func (t *loginChecks) isRefused(s *stored, login *platform.Login) bool {
+	known, _ := t.answers.Get(login.Digest)
+	return known == platform.Refused || slices.Contains(s.Refused, s.digest(login.Digest[:]))
+}
+
+// expiryKey is where the answers keep what a login has said of its expiry, as a loginRecord.
+type expiryKey [32]byte
+
+// date asks once when an accepted login expires.
+func (t *loginChecks) date(ctx context.Context, s *stored, login *platform.Login) {
+	if login.Expiry == nil || s.Login.Dated || s.Login.Answer != platform.Accepted {
+		return
+	}
+	known, ok := t.answers.Get(expiryKey(login.Digest))
+	if !ok {
+		defer reconcile.Outside(ctx)()
+		ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+		defer cancel()
+		var found loginRecord
+		found.Expires, found.Dated = login.Expiry(ctx, t.dialer)
+		t.answers.Set(expiryKey(login.Digest), found, shareRefusalFor)
+		known = found
+	}
+	s.Login.Dated, s.Login.Expires = known.(loginRecord).Dated, known.(loginRecord).Expires
 }
 
 func (t *loginChecks) answer(ctx context.Context, s *stored, login *platform.Login, revision string) (platform.Answer, error) {
@@ -76,9 +127,14 @@ func (t *loginChecks) answer(ctx context.Context, s *stored, login *platform.Log
 		s.Asked.Attempts--
 		return "", err
 	}
+	return t.ask(ctx, login), nil
+}
+
+// ask returns a recent answer, or gets one.
+func (t *loginChecks) ask(ctx context.Context, login *platform.Login) platform.Answer {
 	defer reconcile.Outside(ctx)()
-	answer, err, _ := t.running.Do(string(login.Digest[:]), func() (any, error) { return t.try(ctx, login), nil })
-	return answer.(platform.Answer), err
+	answer, _, _ := t.running.Do(string(login.Digest[:]), func() (any, error) { return t.try(ctx, login), nil })
+	return answer.(platform.Answer)
 }
 
 func (t *loginChecks) try(ctx context.Context, login *platform.Login) platform.Answer {
@@ -89,8 +145,12 @@ func (t *loginChecks) try(ctx context.Context, login *platform.Login) platform.A
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loginTimeout)
 	defer cancel()
 	answer, keep := login.Try(ctx, t.dialer), shareAnswerFor
-	if answer == platform.Refused {
+	switch answer {
+	case platform.Refused:
 		keep = shareRefusalFor
+	case platform.Failing:
+		keep = t.retryAfter
+	default:
 	}
 	t.answers.Set(login.Digest, answer, keep)
 	return answer

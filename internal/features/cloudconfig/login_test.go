@@ -19,7 +19,7 @@ import (
 )
 
 func TestARefusedLoginIsTriedOnceAndNotDelivered(t *testing.T) {
-	b := newBed(t, "{}", cloudController())
+	b := newKeystoneBed(t, "{}", cloudController())
 	b.syncs()
 	for _, password := range []string{"wrong", "worse", "wrong"} {
 		b.setPassword(password)
@@ -37,10 +37,10 @@ func TestARefusedLoginIsTriedOnceAndNotDelivered(t *testing.T) {
 }
 
 func TestARefusedFirstLoginIsNotDeliveredUntilTheAnnotationHasItTriedAgain(t *testing.T) {
-	b := newBed(t, "{}")
+	b := newKeystoneBed(t, "{}")
 	b.setPassword("early")
 	b.reports(v1alpha1.CloudLoginRefusedReason, v1alpha1.RetryLoginAnnotation)
-	b.keystone.Accept("early")
+	b.user.SetPassword("early")
 	b.reports(v1alpha1.CloudLoginRefusedReason, "Secret team/clouds")
 	if len(b.get(b.workload, defaultSecret).Data) > 0 || len(b.get(b.management, derivedKey).Data) != 1 {
 		t.Fatal("the refused login reached the workload cluster or the node files")
@@ -53,7 +53,7 @@ func TestARefusedFirstLoginIsNotDeliveredUntilTheAnnotationHasItTriedAgain(t *te
 }
 
 func TestAFleetTriesASharedLoginOnce(t *testing.T) {
-	b := newBed(t, "{}")
+	b := newKeystoneBed(t, "{}")
 	b.setPassword("wrong")
 	for i := range 20 {
 		b.cluster.Name = fmt.Sprint("cluster-", i)
@@ -63,7 +63,7 @@ func TestAFleetTriesASharedLoginOnce(t *testing.T) {
 }
 
 func TestACrashLoopDoesNotLockTheAccount(t *testing.T) {
-	b := newBed(t, "{}")
+	b := newKeystoneBed(t, "{}")
 	b.setPassword("wrong")
 	for range 5 {
 		attempts := b.keystone.Attempts("wrong")
@@ -80,7 +80,7 @@ func TestACrashLoopDoesNotLockTheAccount(t *testing.T) {
 }
 
 func TestNoLoginIsTriedWhileItsVerdictCannotBeKept(t *testing.T) {
-	b := newBed(t, "{}")
+	b := newKeystoneBed(t, "{}")
 	b.refuse = func(client.Object) error { return errors.New("over quota") }
 	if _, err := b.sync(); err == nil {
 		t.Error("the failed write is not reported")
@@ -93,15 +93,31 @@ func TestNoLoginIsTriedWhileItsVerdictCannotBeKept(t *testing.T) {
 
 func TestAnUnreachableKeystoneIsNoRefusal(t *testing.T) {
 	b := newBed(t, "{}")
-	b.keystone.Close()
 	if message := b.syncs(); !strings.Contains(message, "unverified") {
 		t.Errorf("the message is %q", message)
 	}
 	b.wantPassword(defaultSecret, "first")
 }
 
+func TestAServerErrorDoesNotLetANewLoginReplaceAGoodOne(t *testing.T) {
+	b := newKeystoneBed(t, "{}")
+	b.syncs()
+	b.failKeystone()
+	b.user.SetPassword("second")
+	b.setPassword("second")
+	for range maxAttempts + 1 {
+		b.restartLatchkey()
+		b.reports(v1alpha1.CloudFailingReason, "The last good config stays")
+	}
+	b.wantPassword(defaultSecret, "first")
+	b.keystone.Intercept(nil)
+	b.restartLatchkey()
+	b.syncs()
+	b.wantPassword(defaultSecret, "second")
+}
+
 func TestTheCheckCanBeSwitchedOff(t *testing.T) {
-	b := newBed(t, "verifyLogin: false")
+	b := newKeystoneBed(t, "verifyLogin: false")
 	b.setPassword("wrong")
 	b.syncs()
 	b.wantPassword(defaultSecret, "wrong")

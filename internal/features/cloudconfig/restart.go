@@ -3,7 +3,6 @@ package cloudconfig
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,9 +15,6 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 )
-
-// newRestart is random rather than a digest, because many more people can read a pod than a Secret.
-func newRestart() string { return strings.ToLower(rand.Text()[:12]) }
 
 // consumer is a Deployment, a DaemonSet or a StatefulSet.
 type consumer struct {

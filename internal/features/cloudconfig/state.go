@@ -11,10 +11,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
@@ -44,11 +47,17 @@ type state struct {
 
 	// Deliveries, by "namespace/name", are the workload Secrets that were written or are being taken over.
 	Deliveries map[string]delivery `json:"deliveries,omitempty"`
+
+	// Minted is nil unless the cloud may hold a credential that was made for this Cluster.
+	Minted *minted `json:"minted,omitempty"`
 }
 
 type loginRecord struct {
 	Revision string          `json:"revision"`
 	Answer   platform.Answer `json:"verdict"`
+	// Dated says that the cloud has told when the login expires, which is zero for never.
+	Dated   bool      `json:"dated,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 type askedRecord struct {
@@ -61,7 +70,7 @@ type delivery struct {
 	Keys []string `json:"keys,omitempty"`
 	// Stale means that the config has changed since the last write, so the next write is not a repair.
 	Stale bool `json:"stale,omitempty"`
-	// Restart is a random name for a restart that is due. Workloads that carry it have had it.
+	// Restart is a name for a restart that is due. It is random, because many more people can read a pod than a Secret. Workloads that carry it have had it.
 	Restart string `json:"restart,omitempty"`
 }
 
@@ -81,12 +90,37 @@ func open(ctx context.Context, p *reconcile.Pass) (*stored, error) {
 	}
 	s := &stored{pass: p}
 	if json.Unmarshal(secret.Data[stateKey], &s.state) != nil || !s.intact() {
-		s.state = state{Salt: rand.Text()}
+		return fresh(p), nil
 	}
 	if s.Deliveries == nil {
 		s.Deliveries = map[string]delivery{}
 	}
 	return s, nil
+}
+
+// fresh takes the Cluster's claim to mean that pods hold a credential of which nothing else is known.
+func fresh(p *reconcile.Pass) *stored {
+	s := &stored{pass: p, state: state{Salt: rand.Text(), Deliveries: map[string]delivery{}}}
+	if c := claimOf(p.Cluster); c != nil {
+		s.Minted = &minted{claim: *c, Leftovers: true, Holders: map[string]map[string]string{}}
+	}
+	return s
+}
+
+// expires returns when the credential in the last good config ends, or zero.
+func (s *state) expires() time.Time {
+	if s.Minted != nil && s.Minted.Current != nil {
+		return s.Minted.Current.Expires
+	}
+	return s.Login.Expires
+}
+
+// describeExpiry returns a sentence with a space in front, or nothing.
+func (s *state) describeExpiry() string {
+	if s.expires().IsZero() {
+		return ""
+	}
+	return " The application credential expires at " + s.expires().UTC().Format(time.RFC3339) + "."
 }
 
 func (s *state) intact() bool {
@@ -119,7 +153,7 @@ func (s *state) accept(config *platform.CloudConfig) {
 		id := secret.String()
 		s.Secrets[id] = s.keep(secret.Data)
 		if d, delivered := s.Deliveries[id]; delivered && !maps.Equal(before[id], s.Secrets[id]) {
-			d.Stale, d.Restart = true, newRestart()
+			d.Stale, d.Restart = true, randomWord()
 			s.Deliveries[id] = d
 		}
 	}
@@ -167,7 +201,7 @@ func objectKey(id string) client.ObjectKey {
 
 // save never removes a node file, to which a template may refer. It creates no Secret for a state that says nothing.
 func (s *stored) save(ctx context.Context) error {
-	if len(s.Secrets) == 0 && len(s.Refused) == 0 && s.Asked.Attempts == 0 {
+	if len(s.Secrets) == 0 && len(s.Refused) == 0 && s.Asked.Attempts == 0 && s.Minted == nil {
 		return nil
 	}
 	encoded, err := json.Marshal(&s.state)
@@ -180,6 +214,9 @@ func (s *stored) save(ctx context.Context) error {
 		}
 		maps.Copy(secret.Data, s.contents(s.NodeFiles))
 		secret.Data[stateKey] = encoded
+		if delete(secret.Annotations, v1alpha1.CredentialExpiresAnnotation); !s.expires().IsZero() {
+			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.CredentialExpiresAnnotation, s.expires().UTC().Format(time.RFC3339))
+		}
 		return nil
 	})
 	if err == nil {
@@ -192,6 +229,7 @@ func (s *stored) save(ctx context.Context) error {
 func (s *stored) discard(ctx context.Context) error {
 	return store.Cloud.Write(ctx, s.pass.Client, s.pass.Cluster, func(secret *corev1.Secret) error {
 		delete(secret.Data, stateKey)
+		delete(secret.Annotations, v1alpha1.CredentialExpiresAnnotation)
 		unused, err := cluster.Unreferenced(ctx, s.pass.Client, s.pass.Cluster, slices.Sorted(maps.Keys(secret.Data)))
 		for _, key := range unused {
 			delete(secret.Data, key)

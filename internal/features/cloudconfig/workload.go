@@ -44,6 +44,9 @@ func (w *workload) deliver(ctx context.Context, config *v1alpha1.CloudConfig) er
 			current = append(current, id)
 		}
 	}
+	if err := w.noteHolders(bounded, current); err != nil {
+		return cmp.Or(first, err)
+	}
 	first = cmp.Or(first, w.restart(bounded, current, ptr.Deref(config.RestartWorkloads, true)))
 	for _, id := range slices.Sorted(maps.Keys(w.store.Deliveries)) {
 		if w.store.Secrets[id] == nil {
@@ -77,7 +80,7 @@ func (w *workload) write(ctx context.Context, id string, takeOver bool) error {
 	}
 	if !delivered && len(overwritten) > 0 {
 		// Pods run with what is there now, and after the write nothing would show that.
-		d = delivery{Keys: slices.DeleteFunc(slices.Clone(owned), func(key string) bool { return found.Data[key] == nil }), Stale: true, Restart: newRestart()}
+		d = delivery{Keys: slices.DeleteFunc(slices.Clone(owned), func(key string) bool { return found.Data[key] == nil }), Stale: true, Restart: randomWord()}
 		w.store.Deliveries[id] = d
 		if err := w.store.save(ctx); err != nil {
 			return err

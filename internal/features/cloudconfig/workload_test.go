@@ -130,7 +130,7 @@ func TestALostOrDamagedRecordCostsNoRestartAndMissesNone(t *testing.T) {
 }
 
 func TestAStatusThatAMoveHasEmptiedChangesNothing(t *testing.T) {
-	b := newBed(t, "{}", cloudController())
+	b := newKeystoneBed(t, "{}", cloudController())
 	const status = `{"ready": true, "network": {"id": "net", "subnets": [{"id": "sub"}]}}`
 	b.status = status
 	b.syncs()

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -58,12 +59,14 @@ func newMember(t *testing.T, s *sandbox.Sandbox, name string, spec sandbox.Spec)
 	s.Registry.AddLogin(m.login.User, m.pull.passwords[1], m.Namespace)
 
 	m.clouds = &source{name: "clouds", key: "clouds.yaml", passwords: [2]string{sandbox.Marker("keystone"), sandbox.Marker("keystone")}}
-	keystone, err := testkeystone.Start(m.clouds.passwords[0], m.clouds.passwords[1])
-	must(t, err)
-	t.Cleanup(keystone.Close)
+	// Both passwords must be good at once, so each has a user of its own.
+	keystone, users := testkeystone.Start(t), map[string]*testkeystone.User{}
+	for i, password := range m.clouds.passwords {
+		users[password] = keystone.AddUser(fmt.Sprint("user-", i), password)
+	}
 	m.clouds.content = func(password string) map[string]string {
-		return map[string]string{"cacert": string(keystone.CA), m.clouds.key: fmt.Sprintf(
-			"clouds: {openstack: {auth: {auth_url: %q, username: ann, password: %q, user_domain_name: Default, project_id: 5f1c}}}", keystone.URL, password)}
+		user := cmp.Or(users[password], users[m.clouds.passwords[0]])
+		return map[string]string{"cacert": string(keystone.CA), m.clouds.key: "clouds: {openstack: {auth: " + user.Auth(password) + "}}"}
 	}
 	must(t, m.mend(t.Context(), m.clouds))
 
