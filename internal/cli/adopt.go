@@ -68,7 +68,7 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 	if err := checkPaths(o.paths); err != nil {
 		return err
 	}
-	files, err := o.edit(interruptibleInput{cmd})
+	files, err := o.edit(cmd.InOrStdin())
 	if err != nil {
 		return err
 	}
@@ -76,6 +76,8 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 		_, err := io.WriteString(cmd.OutOrStdout(), joinFiles(files))
 		return err
 	}
+	// A signal would leave some files rewritten, or a temporary one behind.
+	defer catchSignal(cmd)()
 	for _, f := range files {
 		outcome := "unchanged"
 		if f.Changed {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -79,7 +78,7 @@ func checkPaths(paths []string) error {
 
 // clusters reads the paths and returns the Clusters that the flags select, which may be none.
 func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Input, error) {
-	files, err := manifest.ReadFiles(paths, interruptibleInput{cmd})
+	files, err := manifest.ReadFiles(paths, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
 	}
@@ -123,28 +122,6 @@ func (f *inputFlags) noCluster(paths []string) error {
 		return fmt.Errorf("%s: no Cluster with a topology is named %s", where, f.cluster)
 	}
 	return errors.New(where + ": found no Cluster with a topology. The input must hold a Cluster, its ClusterClass and the class's templates")
-}
-
-// interruptibleInput is standard input that gives up on Ctrl-C, which Main has taken over.
-type interruptibleInput struct{ cmd *cobra.Command }
-
-func (in interruptibleInput) Read(p []byte) (int, error) {
-	var (
-		buffer = make([]byte, min(len(p), 64<<10))
-		done   = make(chan struct{})
-		n      int
-		err    error
-	)
-	go func() {
-		defer close(done)
-		n, err = in.cmd.InOrStdin().Read(buffer)
-	}()
-	select {
-	case <-done:
-		return copy(p, buffer[:n]), err
-	case <-in.cmd.Context().Done():
-		return 0, context.Cause(in.cmd.Context())
-	}
 }
 
 func warn(cmd *cobra.Command, warnings []string) {

@@ -30,13 +30,17 @@ type usageError struct{ error }
 
 func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// catchSignal has the first Ctrl-C or SIGTERM cancel the command's context, for a command that has something to finish.
+// Any other ends at once, wherever it is.
+func catchSignal(cmd *cobra.Command) (stop func()) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	cmd.SetContext(ctx)
+	return stop
+}
+
 // Main runs the command line and returns its exit code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	// A second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
-
 	root := newRootCommand()
 	root.SetArgs(append([]string{}, args...))
 	root.SetIn(stdin)
@@ -55,7 +59,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 
 	addStrictBuiltins(root)
 
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteC()
 	switch _, usage := errors.AsType[usageError](err); {
 	case err == nil:
 		return exitDone

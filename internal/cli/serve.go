@@ -16,7 +16,10 @@ only the leader runs the controllers.`,
 		Example: `  latchkey serve --leader-elect
   latchkey serve --kubeconfig ~/.kube/config --webhook-cert-dir ./certs --namespace team-a,team-b`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return manager.Run(cmd.Context(), options) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			defer catchSignal(cmd)()
+			return manager.Run(cmd.Context(), options)
+		},
 	}
 	options.AddFlags(cmd.Flags())
 	return cmd

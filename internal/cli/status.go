@@ -121,6 +121,7 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 
+	defer catchSignal(cmd)()
 	reports, err := read(cmd.Context())
 	if err != nil {
 		return err
