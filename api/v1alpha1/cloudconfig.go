@@ -238,7 +238,7 @@ const (
 	// CloudFailingReason means that the cloud answers a new login with a server error, so the last good one stays.
 	CloudFailingReason = "CloudFailing"
 
-	// CredentialExpiredReason means that the application credential in the source has expired.
+	// CredentialExpiredReason means that the application credential in the source, or an old minted one that pods still hold, has ended.
 	CredentialExpiredReason = "CredentialExpired"
 
 	// MintingFailedReason means that the source's login cannot make an application credential.

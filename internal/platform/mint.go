@@ -26,8 +26,8 @@ type Account interface {
 	Login() *Login
 	// Mint makes a credential, in place of any that has that name.
 	Mint(ctx context.Context, dialer netguard.Dialer, name string, roles []string, expires time.Time) (Credential, error)
-	// Revoke deletes the account's credentials whose names have the prefix, but for the one with that ID.
-	Revoke(ctx context.Context, dialer netguard.Dialer, prefix, keep string) error
+	// Revoke deletes the account's credentials whose names have the prefix, but for the one with that ID. It returns whose they were.
+	Revoke(ctx context.Context, dialer netguard.Dialer, prefix, keep string) (user string, err error)
 }
 
 // Credential is one that was minted. It is stored.

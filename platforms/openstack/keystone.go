@@ -29,8 +29,6 @@ const (
 	maxList   = 8 << 20
 )
 
-var errUnanswered = errors.New("the management cluster gets no answer from Keystone. Check its way there, and the Secret's cacert")
-
 // Login implements platform.Account.
 func (a *account) Login() *platform.Login {
 	c, secret := a.cloud, a.secret
@@ -86,7 +84,7 @@ func (a *account) session(ctx context.Context, dialer netguard.Dialer) (*session
 	case answer == platform.Failing:
 		return nil, errors.New("the answer of Keystone is a server error. Latchkey tries again; if this lasts, read Keystone's log")
 	case answer != platform.Accepted || s.Token.User.ID == "":
-		return nil, errUnanswered
+		return nil, a.unanswered()
 	default:
 		return s, nil
 	}
@@ -114,7 +112,7 @@ type bounded struct {
 func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 	// A list's link to its next page would take the token along.
 	if request.URL.Host != b.host {
-		return nil, errUnanswered
+		return nil, errors.New("the request would leave Keystone")
 	}
 	response, err := b.RoundTripper.RoundTrip(request)
 	if err == nil {

@@ -105,12 +105,12 @@ func (a *account) Mint(ctx context.Context, dialer netguard.Dialer, name string,
 }
 
 // Revoke implements platform.Account.
-func (a *account) Revoke(ctx context.Context, dialer netguard.Dialer, prefix, keep string) error {
+func (a *account) Revoke(ctx context.Context, dialer netguard.Dialer, prefix, keep string) (user string, err error) {
 	s, err := a.session(ctx, dialer)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return a.explain(s.delete(ctx, func(c *applicationcredentials.ApplicationCredential) bool {
+	return s.Token.User.ID, a.explain(s.delete(ctx, func(c *applicationcredentials.ApplicationCredential) bool {
 		return strings.HasPrefix(c.Name, prefix) && c.ID != keep
 	}))
 }
@@ -133,6 +133,10 @@ func (a *account) cannot(why string) error {
 	return fmt.Errorf("the login of the cloud %.64q in Secret %s %s", a.cloud.name, client.ObjectKeyFromObject(a.secret), why)
 }
 
+func (a *account) unanswered() error {
+	return a.cannot("gets no answer from Keystone. Check the management cluster's way there, and the Secret's cacert")
+}
+
 // explain never quotes the answer, which comes from an address that a tenant may have chosen.
 func (a *account) explain(err error) error {
 	answer, ok := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
@@ -140,7 +144,7 @@ func (a *account) explain(err error) error {
 	case err == nil:
 		return nil
 	case !ok:
-		return errUnanswered
+		return a.unanswered()
 	case answer.Actual == http.StatusForbidden && strings.Contains(string(answer.Body), "maximum"):
 		return a.cannot("has reached Keystone's user_limit for application credentials. Delete some, or have the limit raised: a rotation needs two for each Cluster")
 	case answer.Actual == http.StatusForbidden:

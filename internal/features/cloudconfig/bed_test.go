@@ -60,6 +60,7 @@ type bed struct {
 	// ahead is added to the time of each pass.
 	ahead time.Duration
 
+	events       events.FakeRecorder
 	disconnected bool
 	writes       int
 	// refuse can fail any write of the reconciler.
@@ -105,7 +106,7 @@ func (b *bed) use(keystone *testkeystone.Keystone, user string) {
 func (b *bed) restartLatchkey() {
 	management := b.observed(b.management)
 	b.env = &reconcile.Env{
-		Client: management, APIReader: management, Workloads: b, Clock: clock.RealClock{}, Recorder: &events.FakeRecorder{},
+		Client: management, APIReader: management, Workloads: b, Clock: clock.RealClock{}, Recorder: &b.events,
 		Deriver: derive.Deriver{Platforms: platform.List{openstack.Platform{}}}, Dialer: netguard.Dialer{AllowLocal: true},
 	}
 	b.r = newReconciler(b.env)

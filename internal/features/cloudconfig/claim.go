@@ -35,6 +35,8 @@ type claim struct {
 	Tag string `json:"tag"`
 	// Accounts are the locators of the sources that have minted, the current one last.
 	Accounts []string `json:"accounts,omitempty"`
+	// Users are the IDs of those who may own a credential. A source can be edited to log in as another.
+	Users []string `json:"users,omitempty"`
 	// Ending is when the last revocation was first tried.
 	Ending time.Time `json:"ending,omitzero"`
 }
@@ -115,8 +117,9 @@ func (r *reconciler) finalize(ctx context.Context, p *reconcile.Pass) error {
 // revokeAll ends the minting. If it cannot revoke, it leaves the rest to the expiry after a while.
 func (r *reconciler) revokeAll(ctx context.Context, s *stored) error {
 	m := s.Minted
-	m.Current, m.Pending, m.Leftovers = nil, "", true
-	if err := r.revoke(ctx, s); err == nil {
+	// The current one stays on record, in case the variable comes back.
+	m.Pending = ""
+	if err := r.revoke(ctx, s, nil); err == nil {
 		return nil
 	} else if m.Ending = cmp.Or(m.Ending, s.pass.Now.UTC()); s.pass.Now.Sub(m.Ending) < giveUpAfter {
 		return cmp.Or(s.saveClaim(ctx), err)

@@ -31,6 +31,8 @@ const (
 	holdersInterval = 10 * time.Second
 )
 
+const unverified = "The login is unverified: the management cluster got no definite answer from the cloud. "
+
 type reconciler struct {
 	logins  *loginChecks
 	repairs *repairLog
@@ -82,27 +84,41 @@ func (r *reconciler) sync(ctx context.Context, p *reconcile.Pass, c *topology.Cl
 		return outcome, cmp.Or(err, sourceErr)
 	}
 	if fault := problem.As(sourceErr); fault != nil {
-		sourceErr = problem.New(fault.Reason, "%s The last good config stays in place.", fault.Message)
+		kept := "last good config"
+		if s.Minted != nil && s.Minted.Current != nil {
+			kept = "current credential"
+		}
+		sourceErr = problem.New(fault.Reason, "%s The %s stays in place.", fault.Message, kept)
 	}
 	w, err := r.connect(ctx, s)
-	if err == nil {
-		err = w.deliver(ctx, c.Variables.CloudConfig)
-	}
 	var waiting string
 	if err == nil {
-		waiting, err = r.revokeLeftovers(ctx, w)
+		err = w.deliver(ctx, c.Variables.CloudConfig)
+		var revokeErr error
+		if w.replaced {
+			waiting, revokeErr = r.revokeLeftovers(ctx, w)
+		} else if fault := problem.As(err); fault != nil && s.Minted != nil && s.Minted.Holders != nil {
+			err = problem.New(fault.Reason, "%s The old application credential is not revoked until then.", fault.Message)
+		}
+		err = cmp.Or(err, revokeErr)
+	}
+	if waiting != "" {
+		p.Requeue(holdersInterval)
 	}
 	if err = cmp.Or(sourceErr, err); err != nil {
 		return outcome, err
 	}
-	if expires := s.expires(); !expires.IsZero() && !p.Now.Before(expires) {
+	switch expires := s.expires(); {
+	case expires.IsZero() || p.Now.Before(expires):
+	case waiting != "":
+		return outcome, problem.New(v1alpha1.CredentialExpiredReason, "Restart the pods that hold a credential which has ended. %s", waiting)
+	default:
 		return outcome, problem.New(v1alpha1.CredentialExpiredReason, "The source's application credential expired at %s. Put a new one in its Secret.", expires.UTC().Format(time.RFC3339))
 	}
 	outcome = reconcile.True(v1alpha1.UpToDateReason, strings.Join(strings.Fields(fmt.Sprintf(
 		"The workload cluster has the current config in %s. %s %s %s", s.describeSecrets(), s.describeExpiry(), waiting, note)), " "))
 	if waiting != "" {
 		outcome.Reason = v1alpha1.RevocationPendingReason
-		p.Requeue(holdersInterval)
 	}
 	return outcome, nil
 }
@@ -117,14 +133,22 @@ func (r *reconciler) refresh(ctx context.Context, s *stored, c *topology.Cluster
 	if err != nil {
 		return "", err
 	}
+	verify := ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true)
 	if config.Minting != nil {
-		if config, err = r.mint(ctx, s, config.Minting); config == nil {
+		if config, err = r.mint(ctx, s, config.Minting, verify); config == nil {
 			return "", err
 		}
 		s.accept(config)
-		return "Latchkey replaces it from " + s.Minted.Renew.UTC().Format(time.RFC3339) + " on. " + config.Note, err
+		note = "Latchkey replaces it from " + s.Minted.Renew.UTC().Format(time.RFC3339) + " on. "
+		if !s.Login.Expires.IsZero() {
+			note += "The source's own expires at " + s.Login.Expires.UTC().Format(time.RFC3339) + ". "
+		}
+		if r.logins.ask(ctx, config.Login) != platform.Accepted {
+			note += unverified
+		}
+		return note + config.Note, err
 	}
-	if config.Login != nil && ptr.Deref(c.Variables.CloudConfig.VerifyLogin, true) {
+	if config.Login != nil && verify {
 		if err := r.logins.admit(ctx, s, config.Login); err != nil {
 			return "", err
 		}
@@ -138,7 +162,7 @@ func (r *reconciler) refresh(ctx context.Context, s *stored, c *topology.Cluster
 	s.accept(config)
 	switch {
 	case s.Login.Answer == platform.Unanswered:
-		note = "The login is unverified: the management cluster got no definite answer from the cloud. "
+		note = unverified
 	case config.Login != nil && config.Login.Expiry != nil && !s.Login.Dated:
 		note = "The application credential's expiry is unknown: the cloud has not told it, or verifyLogin is off. "
 	}

@@ -40,6 +40,10 @@ type minted struct {
 	Leftovers bool `json:"leftovers,omitempty"`
 	// Holders is nil unless pods may have read one of those. It has the pods' names by UID, for each workload Secret that has been replaced.
 	Holders map[string]map[string]string `json:"holders,omitzero"`
+	// OldExpires is when the first of those ends.
+	OldExpires time.Time `json:"oldExpires,omitzero"`
+	// Stuck is when an earlier account first failed to revoke.
+	Stuck time.Time `json:"stuck,omitzero"`
 }
 
 // prefix takes the Cluster's name from the Cluster and not from what a tenant can edit, so that it covers no other's credentials.
@@ -54,12 +58,15 @@ func (m *minted) replace(next *platform.Credential) {
 	if m.Current != nil || m.Holders != nil {
 		m.Holders = map[string]map[string]string{}
 	}
+	if m.Current != nil {
+		m.OldExpires = earlier(m.OldExpires, m.Current.Expires)
+	}
 	m.Current, m.Pending, m.Leftovers = next, "", true
 }
 
 // mint returns the config with the Cluster's own credential, and makes a new one if that is due. If that fails
 // while the current one still fits, it returns the config beside the error.
-func (r *reconciler) mint(ctx context.Context, s *stored, minting *platform.Minting) (config *platform.CloudConfig, err error) {
+func (r *reconciler) mint(ctx context.Context, s *stored, minting *platform.Minting, verify bool) (config *platform.CloudConfig, err error) {
 	if s.Minted == nil {
 		s.Minted = &minted{claim: claim{Tag: randomWord()}}
 	}
@@ -75,10 +82,15 @@ func (r *reconciler) mint(ctx context.Context, s *stored, minting *platform.Mint
 		switch {
 		case r.logins.ask(ctx, config.Login) == platform.Refused:
 			why = "The cloud no longer accepts the Cluster's credential. "
+			m.Current.Expires = earlier(m.Current.Expires, s.pass.Now.UTC().Truncate(time.Second))
+			m.Renew = earlier(m.Renew, m.Current.Expires)
 		case s.pass.Now.Before(m.Renew) && (rotation == m.Rotation || rotation == ""):
-			// A source that has gone bad should show now, and not when the credential runs out.
 			m.Pending, m.Accounts = "", withLast(m.Accounts, minting.Account.Locator(), m.Leftovers)
-			return config, cmp.Or(s.saveClaim(ctx), r.logins.admit(ctx, s, minting.Account.Login()))
+			if err := s.saveClaim(ctx); err != nil || !verify {
+				s.Login.Expires, s.Login.Dated = time.Time{}, false
+				return config, err
+			}
+			return config, r.checkSource(ctx, s, minting.Account.Login())
 		}
 	}
 
@@ -88,14 +100,26 @@ func (r *reconciler) mint(ctx context.Context, s *stored, minting *platform.Mint
 	} else if err != nil {
 		return config, err
 	}
-	if m.Current != nil && m.Current.User != made.User && len(m.Accounts) == 1 {
-		s.pass.Event(s.pass.Cluster, corev1.EventTypeWarning, v1alpha1.RevocationFailedReason, "Revoke", fmt.Sprintf(
-			"The source now logs in as another user, who cannot revoke the application credential %s. Delete it once the new one is in use, or let it expire.", m.Current.Name))
+	if !slices.Contains(m.Users, made.User) {
+		m.Users = append(m.Users, made.User)
 	}
 	m.replace(&made)
 	m.Terms, m.Rotation, m.Renew = terms, rotation, made.Expires.Add(-minting.Lifetime/2)
 	s.pass.Event(s.pass.Cluster, corev1.EventTypeNormal, "CloudCredentialMinted", "Mint", why+"Made the application credential "+made.Name+".")
 	return minting.Config(made)
+}
+
+// checkSource shows a source that has gone bad now, and not when the credential is due. A refusal of a login that
+// has worked is not recorded, since an account that was locked for a while must not stop rotations for good.
+func (r *reconciler) checkSource(ctx context.Context, s *stored, login *platform.Login) error {
+	if err := r.logins.admit(ctx, s, login); err != nil {
+		return err
+	}
+	if r.logins.ask(ctx, login) == platform.Refused {
+		return refusal(login)
+	}
+	r.logins.date(ctx, s, login)
+	return nil
 }
 
 // withLast makes the locator the last of the accounts. The others stay only while they may have credentials.

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
 
 const minting = "applicationCredential: {}"
@@ -300,4 +301,31 @@ func TestTheExpiryOfAUsersOwnCredentialIsShown(t *testing.T) {
 	}
 	b.ahead = 2 * time.Hour
 	b.reports(v1alpha1.CredentialExpiredReason, want)
+}
+
+func TestASourceThatGoesBadShowsBeforeTheCredentialIsDue(t *testing.T) {
+	b := newKeystoneBed(t, minting)
+	b.syncs()
+	b.user.SetPassword("changed")
+	b.restartLatchkey()
+	b.reports(v1alpha1.CloudLoginRefusedReason, "The current credential stays")
+
+	b.variable = "{applicationCredential: {}, verifyLogin: false}"
+	b.setPassword("untried")
+	b.syncs()
+	b.wantAttempts("untried", 0)
+
+	b.variable = minting
+	b.user.SetPassword("first")
+	b.setPassword("first")
+	b.restartLatchkey()
+	b.syncs()
+
+	ca, err := testregistry.NewCA()
+	b.must(err)
+	b.ca = ca.PEM()
+	b.setPassword("first")
+	if message := b.syncs(); !strings.Contains(message, "unverified") {
+		t.Errorf("with another CA the message is %q", message)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -64,7 +65,7 @@ func (w *workload) holders(ctx context.Context) (names []string, err error) {
 	return slices.Compact(names), nil
 }
 
-// revokeLeftovers follows a whole delivery. It returns a sentence if it must wait for pods.
+// revokeLeftovers follows a delivery that has left no earlier config behind. It returns a sentence if it must wait for pods.
 func (r *reconciler) revokeLeftovers(ctx context.Context, w *workload) (waiting string, err error) {
 	s := w.store
 	m := s.Minted
@@ -77,37 +78,47 @@ func (r *reconciler) revokeLeftovers(ctx context.Context, w *workload) (waiting 
 	case len(holders) > 0:
 		return fmt.Sprintf("The old application credential is revoked once these pods, which may have read it, have been replaced: %s.", problem.List(holders)), nil
 	}
-	err = r.revoke(ctx, s)
+	m.OldExpires = time.Time{}
+	err = r.revoke(ctx, s, m.Current)
 	return "", cmp.Or(s.save(ctx), err)
 }
 
-// revoke deletes all of the Cluster's credentials but the current one. With none left, it lets the Cluster go.
-func (r *reconciler) revoke(ctx context.Context, s *stored) (first error) {
-	m, keep := s.Minted, ""
-	if m.Current != nil {
-		keep = m.Current.ID
-	}
+// revoke deletes all of the Cluster's credentials but one. If that is nil, it lets the Cluster go.
+func (r *reconciler) revoke(ctx context.Context, s *stored, current *platform.Credential) (first error) {
+	m, keep := s.Minted, cmp.Or(current, &platform.Credential{})
+	missed := slices.Clone(m.Users)
+	var abandoned error
 	for i, locator := range m.Accounts {
 		account, err := accountAt(ctx, s, locator)
 		if err == nil {
-			err = r.atCloud(ctx, s, account, "revoke "+keep, func(ctx context.Context) error {
-				return account.Revoke(ctx, r.logins.dialer, m.prefix(s.pass.Cluster), keep)
+			err = r.atCloud(ctx, s, account, "revoke "+keep.ID, func(ctx context.Context) error {
+				user, err := account.Revoke(ctx, r.logins.dialer, m.prefix(s.pass.Cluster), keep.ID)
+				missed = slices.DeleteFunc(missed, func(other string) bool { return other == user })
+				return err
 			})
 		}
-		// The user has moved on from that source, and may well have deleted it.
-		if fault := problem.As(err); fault != nil && fault.Reason != v1alpha1.RevocationFailedReason && i < len(m.Accounts)-1 {
-			s.giveUp(err)
-			err = nil
+		// The user has moved on from that source, and may well have deleted it, or its cloud.
+		if fault := problem.As(err); fault != nil && i < len(m.Accounts)-1 {
+			if m.Stuck = cmp.Or(m.Stuck, s.pass.Now.UTC()); fault.Reason != v1alpha1.RevocationFailedReason || s.pass.Now.Sub(m.Stuck) >= giveUpAfter {
+				abandoned, err = err, nil
+			}
 		}
 		first = cmp.Or(first, err)
 	}
-	switch {
-	case first != nil:
+	if first != nil {
 		return first
-	case m.Current == nil:
+	}
+	if abandoned == nil && len(missed) > 0 {
+		abandoned = problem.New(v1alpha1.RevocationFailedReason, "They belong to the user %s, and the source now logs in as another.", problem.List(missed))
+	}
+	if abandoned != nil {
+		s.giveUp(abandoned)
+	}
+	if current == nil {
 		return s.dropClaim(ctx)
 	}
-	m.Leftovers, m.Holders, m.Accounts = false, nil, m.Accounts[len(m.Accounts)-1:]
+	m.Leftovers, m.Holders, m.Stuck = false, nil, time.Time{}
+	m.Accounts, m.Users = m.Accounts[len(m.Accounts)-1:], []string{current.User}
 	return s.saveClaim(ctx)
 }
 

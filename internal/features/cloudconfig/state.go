@@ -107,20 +107,35 @@ func fresh(p *reconcile.Pass) *stored {
 	return s
 }
 
-// expires returns when the credential in the last good config ends, or zero.
+// expires returns when the first credential that the workload cluster may be using ends, or zero.
 func (s *state) expires() time.Time {
+	if s.Minted == nil {
+		return s.Login.Expires
+	}
+	return earlier(s.Minted.OldExpires, s.currentExpires())
+}
+
+func (s *state) currentExpires() time.Time {
 	if s.Minted != nil && s.Minted.Current != nil {
 		return s.Minted.Current.Expires
 	}
 	return s.Login.Expires
 }
 
+// earlier takes zero for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 // describeExpiry returns a sentence with a space in front, or nothing.
 func (s *state) describeExpiry() string {
-	if s.expires().IsZero() {
+	if s.currentExpires().IsZero() {
 		return ""
 	}
-	return " The application credential expires at " + s.expires().UTC().Format(time.RFC3339) + "."
+	return " The application credential expires at " + s.currentExpires().UTC().Format(time.RFC3339) + "."
 }
 
 func (s *state) intact() bool {

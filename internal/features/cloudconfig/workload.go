@@ -28,6 +28,9 @@ type workload struct {
 	client  client.Client
 	store   *stored
 	repairs *repairLog
+	// settled has the Secrets that hold no earlier config of ours. replaced says that all are, and that their readers are on record.
+	settled  map[string]bool
+	replaced bool
 }
 
 // deliver does all that it can, and returns the first fault.
@@ -37,16 +40,18 @@ func (w *workload) deliver(ctx context.Context, config *v1alpha1.CloudConfig) er
 
 	var first error
 	var current []string
+	w.settled = map[string]bool{}
 	for _, id := range slices.Sorted(maps.Keys(w.store.Secrets)) {
 		if err := w.write(bounded, id, config.TakeOver); err != nil {
 			first = cmp.Or(first, err)
 		} else {
-			current = append(current, id)
+			current, w.settled[id] = append(current, id), true
 		}
 	}
 	if err := w.noteHolders(bounded, current); err != nil {
 		return cmp.Or(first, err)
 	}
+	w.replaced = len(w.settled) == len(w.store.Secrets)
 	first = cmp.Or(first, w.restart(bounded, current, ptr.Deref(config.RestartWorkloads, true)))
 	for _, id := range slices.Sorted(maps.Keys(w.store.Deliveries)) {
 		if w.store.Secrets[id] == nil {
@@ -70,6 +75,9 @@ func (w *workload) write(ctx context.Context, id string, takeOver bool) error {
 	owned := d.Keys
 	if !delivered {
 		owned = strings.Split(found.Annotations[v1alpha1.CloudConfigKeysAnnotation], ",")
+		if owned[0] == "" {
+			w.settled[id] = true
+		}
 	}
 	overwritten := overwrittenKeys(found.Data, want)
 	foreign := slices.DeleteFunc(slices.Clone(overwritten), func(key string) bool { return slices.Contains(owned, key) })
