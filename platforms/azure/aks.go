@@ -55,14 +55,20 @@ func (a Platform) KeepsRemoved(field string) string {
 
 // Warnings names the fields of acrPull that AKS has no use for.
 func (Platform) Warnings(c *topology.Cluster) (warnings []string) {
-	pull := c.Variables.ACRPull
-	if pull == nil || !isAKS(c) {
+	if !isAKS(c) {
 		return nil
 	}
-	if len(pull.Registries) > 0 {
+	all := cmp.Or(c.Variables.ACRPull, &v1alpha1.ACRPull{})
+	registries, tenant := len(all.Registries) > 0, all.TenantID != ""
+	for _, p := range c.Pools {
+		if pull := p.Variables.ACRPull; pull != nil && onAKS(c, p) {
+			registries, tenant = registries || len(pull.Registries) > 0, tenant || pull.TenantID != ""
+		}
+	}
+	if registries {
 		warnings = append(warnings, "acrPull.registries does nothing on AKS, which uses the identity for every ACR host. Limit the identity by its roles.")
 	}
-	if pull.TenantID != "" {
+	if tenant {
 		warnings = append(warnings, "acrPull.tenantID does nothing on AKS. Remove it.")
 	}
 	return warnings

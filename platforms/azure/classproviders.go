@@ -23,7 +23,8 @@ var (
 	}
 	lateFields = []string{"postKubeadmCommands", "postRKE2Commands"}
 
-	flagInScript = regexp.MustCompile(flagPrefix + `(?:config|bin-dir)["']?[=: ]*["']?([^\s"',\]]*)`)
+	flagInScript = regexp.MustCompile(flagPrefix + `(?:config|bin-dir)["']?[=: ]*(?:"([^"\n]*)"|'([^'\n]*)'|["']?([^\s"',\]]*))`)
+	commentLine  = regexp.MustCompile(`(?m)^[ \t]*#.*`)
 	literalPath  = regexp.MustCompile(`^([A-Za-z]:)?(/[-\w.]+)+$`)
 )
 
@@ -74,9 +75,9 @@ func flagValues(p *topology.Pool, flag string) (values []string) {
 			continue
 		}
 		script.EachString(func(text string) {
-			for _, match := range flagInScript.FindAllStringSubmatch(text, -1) {
+			for _, match := range flagInScript.FindAllStringSubmatch(commentLine.ReplaceAllString(text, ""), -1) {
 				if strings.HasPrefix(match[0], flag) {
-					values = append(values, onDrive(p, match[1]))
+					values = append(values, onDrive(p, match[1]+match[2]+match[3]))
 				}
 			}
 		})

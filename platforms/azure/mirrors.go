@@ -18,15 +18,19 @@ type identity struct {
 	pool    *topology.Pool
 }
 
-// Identity is nil for a pool without acrPull, and on AKS, whose nodes get no mirrors. The control plane has one that serves nothing.
+// Identity is nil in a cluster without acrPull, and on AKS, whose nodes get no mirrors. That of the control plane, or of
+// another pool without acrPull, serves nothing.
 func (Platform) Identity(c *topology.Cluster, p *topology.Pool) topology.Identity {
-	if p.Variables.ACRPull == nil || onAKS(c, p) {
+	pulls := func(p *topology.Pool) bool { return p.Variables.ACRPull != nil }
+	if onAKS(c, p) || !pulls(p) && !slices.ContainsFunc(c.Pools, pulls) {
 		return nil
 	}
 	return identity{c, p}
 }
 
 func (id identity) Serves(host string) bool { return usesIdentity(id.cluster, id.pool, host) }
+
+func (identity) Suits(host string) bool { return registryName(host) != "" }
 
 func diverts(m *topology.Mirror) bool {
 	return slices.ContainsFunc(m.Hosts, func(host string) bool { return host != m.Registry })
@@ -61,28 +65,32 @@ func (id identity) Mirrors(mirrors []topology.Mirror) (served map[string]string,
 			delete(served, registry)
 		}
 	}
-	return served, append(notes, id.offered(mirrors)...)
+	return served, slices.Concat(notes, id.offered(mirrors), id.offeredUntilRestart(mirrors))
 }
 
 // obstacle says why the identity cannot serve a mirror on ACR, and what to do, or is empty.
 func (id identity) obstacle(m *topology.Mirror) string {
-	switch acr := acrOf(m); {
+	switch {
 	case id.pool.Kind == topology.ControlPlane:
-		return "the control plane has no identity. Set registryAuth.nodes to Workers"
-	case m.Registry == v1alpha1.AnyRegistry:
-		return "the credential provider maps registries only by name. Give each registry an entry of its own"
-	case strings.Contains(m.Registry+acr, ":"):
-		return "the credential provider cannot map a host with a port. Leave out the port"
-	case m.Fallback:
-		return "the registry itself would be offered the token. Set fallback: false"
-	case slices.ContainsFunc(m.Hosts, func(host string) bool { return host != acr }):
-		return "its other endpoints would be offered the token. Keep only those on one ACR"
-	case m.Unverified:
-		return "the token would travel without verified TLS. Use https, and take the host out of insecureRegistries"
-	case !id.Serves(acr):
-		return "the identity is not used for that host. List it in acrPull.registries, if it is in the cluster's cloud"
+		return "the control plane has no identity. Give it an override of registryAuth without this mirror"
+	case !getsIdentity(id.pool):
+		return id.pool.String() + " has no identity. Give it one, or an override of registryAuth without this mirror"
 	}
-	return ""
+	var all []string
+	add := func(holds bool, why string) {
+		if holds {
+			all = append(all, why)
+		}
+	}
+	acr := acrOf(m)
+	add(m.Registry == v1alpha1.AnyRegistry, "the credential provider maps registries only by name. Give each registry an entry of its own")
+	add(strings.Contains(m.Registry+acr, ":"), "the credential provider cannot map a host with a port. Leave out the port")
+	add(m.Fallback, "the registry itself would be offered the token. Set fallback: false")
+	add(m.ForcedFallback, "RKE2 would offer the token to the registry itself, since that is also a mirror's endpoint. Remove that endpoint")
+	add(slices.ContainsFunc(m.Hosts, func(host string) bool { return host != acr }), "its other endpoints would be offered the token. Keep only those on one ACR")
+	add(m.Unverified, "the token would travel without verified TLS. Use https, and take the host out of insecureRegistries")
+	add(!strings.Contains(acr, ":") && !id.Serves(acr), "the identity is not used for that host. List it in acrPull.registries, if it is in the cluster's cloud")
+	return strings.Join(all, ". Also, ")
 }
 
 // offered warns of each registry whose token would go to a mirror, since containerd offers the kubelet's login to every endpoint.
@@ -115,8 +123,26 @@ func (id identity) offered(mirrors []topology.Mirror) []string {
 		"List your registries by name in acrPull.registries, and give each a mirror entry whose only endpoint is the registry itself."}
 }
 
+// offeredUntilRestart warns of a mirror that a running node gets while its kubelet may still have a longer list of registries.
+func (id identity) offeredUntilRestart(mirrors []topology.Mirror) (notes []string) {
+	v := id.pool.Variables.RegistryAuth
+	if !getsIdentity(id.pool) || len(id.pool.Variables.ACRPull.Registries) == 0 || v == nil || !v.Delivery.ToRunningNodes() || v.Live != nil && v.Live.RestartContainerd {
+		return nil
+	}
+	for i := range mirrors {
+		if m := &mirrors[i]; diverts(m) && (m.Registry == v1alpha1.AnyRegistry || id.Suits(m.Registry) && !id.Serves(m.Registry)) {
+			notes = append(notes, fmt.Sprintf("If a running node's kubelet started with more hosts in acrPull.registries, it offers their token to the mirror of %q until it restarts. "+
+				"Narrow the list and restart the kubelets first, or set registryAuth.live.restartContainerd.", m.Registry))
+		}
+	}
+	return notes
+}
+
 // Provider describes a second entry beside acrPull's own, so that a revision of the mirrors leaves that bundle as it is.
 func (id identity) Provider(served map[string]string) topology.CredentialProvider {
+	if !getsIdentity(id.pool) {
+		return topology.CredentialProvider{}
+	}
 	paths, registries := layoutOf(id.pool.OS), slices.Sorted(maps.Keys(served))
 	var mapping []string
 	for _, registry := range registries {

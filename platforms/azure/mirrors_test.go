@@ -23,6 +23,8 @@ func TestWhichMirrorsTheIdentityServes(t *testing.T) {
 		"every registry":       {"", "{registry: '*', " + acr + "}", "", "only by name"},
 		"a port":               {"", "{registry: 'r.io:5000', " + acr + "}", "", "with a port"},
 		"a second host":        {"", "{registry: docker.io, hosts: [a.azurecr.io, m.io], withoutLogin: [a.azurecr.io]}", "", "its other endpoints"},
+		"an endpoint on RKE2":  {"", "{registry: r.io, forcedFallback: true, " + acr + "}", "", "Remove that endpoint"},
+		"two faults":           {"", "{registry: 'r.io:5000', fallback: true, " + acr + "}", "", "Leave out the port. Also, the registry itself"},
 		"plain HTTP":           {"", "{registry: docker.io, unverified: true, " + acr + "}", "", "verified TLS"},
 		"an ACR that is not listed": {
 			"registries: [b.azurecr.io]", "{registry: docker.io, " + acr + "}", "", "List it in acrPull.registries",
@@ -74,6 +76,9 @@ func TestOurProviderGoesWhereTheClassHasItsOwn(t *testing.T) {
 		"a folder alone": {"Linux", kubeadm(join("[{name: " + flag + "bin-dir, value: /own}]")), "/etc/latchkey/credential-provider.yaml", "/own/acr-by-latchkey", 1},
 		"flags in a file": {
 			"Linux", kubeadm(`{files: [{path: /etc/default/kubelet, content: "ARGS=\"--` + flag + `config=/x --` + flag + `bin-dir /y\"\nB=1"}]}`), "/x", "/y/acr-by-latchkey", 0,
+		},
+		"a comment, and a path in quotes": {
+			"Linux", kubeadm(`{preKubeadmCommands: ["# was --` + flag + `config=/old", "echo --` + flag + `bin-dir='/y'"]}`), "/etc/latchkey/credential-provider.yaml", "/y/acr-by-latchkey", 1,
 		},
 		"the config that RKE2 finds by itself": {
 			"Linux", bootstrap("RKE2Config", "v1beta1", "{files: [{path: /var/lib/rancher/credentialprovider/config.yaml}]}"),

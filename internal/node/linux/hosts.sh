@@ -35,7 +35,7 @@ merge_hosts() {
 	{
 		echo 'latchkey_file = 1'
 		# The first release's files have this line, and no mark in their tables.
-		grep -qs '^# Written by Latchkey' "$1" || read_text "$1"
+		grep -qs '^# Written by Latchkey' "$1" || grep -q '^# No other host' "$2" || read_text "$1"
 		printf '\nlatchkey_file = 2\n'
 		cat "$work/own"
 		printf '\nlatchkey_file = 3\n'

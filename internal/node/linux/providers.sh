@@ -37,7 +37,10 @@ providers_prepare() {
 	before=$in_effect
 	[ -e "$before" ] || [ -z "${live?}" ] || before=$dir/registry.bundle
 	[ -e "$before" ] || before=/dev/null
-	grep -q '^held ' "$work/records" "$before" || return 0
+	if ! grep -q '^held ' "$work/records" "$before"; then
+		[ ! -e "$in_effect" ] || drop "$in_effect"
+		return 0
+	fi
 	changed=
 	[ "$(field_of mirror-provider 4 "$work/records")" = "$(field_of mirror-provider 4 "$before")" ] || changed=yes
 	if [ -z "$has_provider" ] || { [ -n "$changed" ] && [ -z "${may_restart?}" ]; }; then

@@ -110,3 +110,26 @@ func TestARunningNodeTakesTheProvidersFilesOnlyForItsOwnIdentity(t *testing.T) {
 	s.equal("the config still has every ACR", false, strings.Contains(s.read(providerConfig), "*.azurecr.io"))
 	s.equal("providers", []string{mirrorsName, ownName}, wish.Providers(t, s.read(providerConfig)))
 }
+
+func TestAHeldMirrorLeavesTheLatestInPlace(t *testing.T) {
+	t.Parallel()
+	s, mapped := newAzureNode(t), withIdentity(wish.ACRMirror("docker.io"))
+	s.install(mapped.Bundle(t), mapped.ProviderBundle(t, false).Encode())
+	s.write("/etc/kubernetes/kubelet.conf", "")
+	for _, url := range []string{"https://old.example.com", "https://new.example.com"} {
+		s.expect("latchkey: done", "--live --restart-containerd", withIdentity(v1alpha1.Mirror{Registry: "docker.io", Endpoints: []v1alpha1.MirrorEndpoint{{URL: url}}}).Bundle(t))
+	}
+	latest := s.read(hubHosts)
+	s.expect(pending, "--live", mapped.Bundle(t))
+	s.equal("hosts.toml", latest, s.read(hubHosts))
+}
+
+func TestACacheOnTheNodeIsNotOfferedTheToken(t *testing.T) {
+	t.Parallel()
+	s, w := newAzureNode(t), withIdentity(wish.ACRMirror("docker.io"))
+	s.write(hubHosts, "[host.'http://127.0.0.1:30020']\ncapabilities = ['pull']\n")
+	s.install(w.Bundle(t), w.ProviderBundle(t, false).Encode())
+	if hosts := s.read(hubHosts); strings.Contains(hosts, "30020") || !strings.Contains(hosts, "contoso") {
+		t.Errorf("hosts.toml is:\n%s", hosts)
+	}
+}

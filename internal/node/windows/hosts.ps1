@@ -56,7 +56,7 @@ function Add-HostsFile($Bundle, $Name, $Text) {
     # The first release's files have this line, and no mark in their tables.
     $now = @(Split-Hosts ((ConvertFrom-Data (Read-File $path)) -replace '(?s)^# Written by Latchkey.*'))
     $taken = $has + @(Get-OurTables $now)
-    $front = @($now | Where-Object { $_.Path -and (Test-Local $_.Table) -and $taken -cnotcontains (Get-HostTable $_) })
+    $front = @($now | Where-Object { $_.Path -and $Text -notmatch '(?m)^# No other host' -and (Test-Local $_.Table) -and $taken -cnotcontains (Get-HostTable $_) })
     # A server is the last mirror, unless it is an insecure registry's own address.
     $fallback = $has -cnotcontains 'server|' -or ($has -ccontains 'skip_verify|' -and $Text -match '(?m)^server = .http:')
     $own, $back = @(Get-OwnHostsFile $Bundle $Name), ''

@@ -108,3 +108,14 @@ func TestTheSandboxImageAndPrePullsGetTheProvidersLogin(t *testing.T) {
 		t.Errorf("ctr got %s", got)
 	}
 }
+
+func TestACacheOnTheNodeIsNotOfferedTheToken(t *testing.T) {
+	t.Parallel()
+	const file = hostsFolder + "/docker.io/hosts.toml"
+	m, w := newAzureMachine(t), withIdentity(wish.ACRMirror("docker.io"))
+	m.write(file, "[host.'http://127.0.0.1:30020']\ncapabilities = ['pull']\n")
+	m.bootstrap(granted(t, w), w.ProviderBundle(t, false))
+	if hosts := m.read(file); strings.Contains(hosts, "30020") || !strings.Contains(hosts, "contoso") {
+		t.Errorf("hosts.toml is:\n%s", hosts)
+	}
+}

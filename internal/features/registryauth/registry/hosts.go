@@ -108,8 +108,13 @@ func (k *Keyring) hostsFile(host string, os topology.OS, logins map[string]Login
 		settings.Latchkey = true
 		tables += "\n" + tomlTable([]string{"host", e.address()}, settings)
 	}
+	comment := "# Latchkey keeps this file. It undoes changes, except the table of a cache on this node.\n"
+	if k.identity.Mirrors[host] != "" {
+		// The installers know this line.
+		comment = "# Latchkey keeps this file. It undoes changes.\n# No other host may get the token.\n"
+	}
 	// Early releases of containerd 1.7 pass over a file that has no host table.
-	return "# Latchkey keeps this file. It undoes changes, except the table of a cache on this node.\n" + tomlTable(nil, top) + "\n[host]\n" + tables
+	return comment + tomlTable(nil, top) + "\n[host]\n" + tables
 }
 
 func (k *Keyring) tlsSettings(e endpoint, os topology.OS) (s hostSettings) {

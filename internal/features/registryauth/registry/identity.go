@@ -34,7 +34,7 @@ func (k *Keyring) identityOf(p *topology.Pool) (use identityUse, notes []string)
 	table := k.containerdTable()
 	var mirrors []topology.Mirror
 	for _, m := range k.mirrors {
-		facts := topology.Mirror{Registry: m.registry, Fallback: !m.only}
+		facts := topology.Mirror{Registry: m.registry, Fallback: !m.only, ForcedFallback: p.Provider == topology.RKE2 && k.isEndpoint(m.registry)}
 		for _, e := range m.endpoints {
 			facts.Hosts, facts.Unverified = append(facts.Hosts, e.host), facts.Unverified || e.scheme != "https" || slices.Contains(k.insecure, e.host)
 			if _, ok := table[e.host]; !ok {
@@ -47,11 +47,22 @@ func (k *Keyring) identityOf(p *topology.Pool) (use identityUse, notes []string)
 	if v := p.Variables.RegistryAuth; len(use.Mirrors) > 0 && v.Delivery.ToRunningNodes() && (v.Live == nil || !v.Live.RestartContainerd) {
 		notes = append(notes, fmt.Sprintf(noteKubeletRestart, problem.List(slices.Sorted(maps.Keys(use.Mirrors)))))
 	}
+	unverified := slices.Clone(k.insecure)
+	for _, m := range mirrors {
+		if m.Unverified && !k.diverts(m.Registry) {
+			unverified = append(unverified, m.Registry)
+		}
+	}
+	if unverified = slices.DeleteFunc(unverified, func(host string) bool { return !p.Identity.Serves(host) }); len(unverified) > 0 {
+		notes = append(notes, fmt.Sprintf(noteTokenUnverified, problem.List(slices.Compact(slices.Sorted(slices.Values(unverified))))))
+	}
 
 	s, ok := scopeOf(k.sandboxImage)
 	_, hasLogin := table[s.host]
 	if use.Sandbox = ok && (use.Mirrors[s.host] != "" || p.Identity.Serves(s.host) && !hasLogin && !k.diverts(s.host)); use.Sandbox && p.Provider == topology.RKE2 {
 		use.Sandbox, notes = false, append(notes, noteRKE2Sandbox)
+	} else if ok && !use.Sandbox && !hasLogin && !k.diverts(s.host) && p.Identity.Suits(s.host) {
+		notes = append(notes, fmt.Sprintf(noteSandboxNoLogin, s.host))
 	}
 	return use, notes
 }
@@ -84,6 +95,9 @@ func (k *Keyring) addIdentity(b *node.Bundle, p *topology.Pool) {
 		return
 	}
 	provider := p.Identity.Provider(k.identity.Mirrors)
+	if provider.Entry == "" {
+		return
+	}
 	held := []string{node.LineStart(node.HeldRecord), node.LineStart(node.MirrorProviderRecord), node.LineStart(node.ProviderLoginRecord)}
 	if len(k.identity.Mirrors) > 0 {
 		b.AddProvider(node.MirrorProviderRecord, provider)

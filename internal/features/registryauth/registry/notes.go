@@ -25,8 +25,10 @@ const (
 	noteInsecure     = "Nodes do not verify %s, so anyone on the way can read its password. Give its CA in certificateAuthorities instead."
 	noteNeedsRestart = "The login for %s reaches only containerd, so a running node cannot use it until containerd restarts. Set registryAuth.live.restartContainerd to allow that."
 
-	noteKubeletRestart = "A running node gets the mirror of %s only when Latchkey may restart its kubelet. If it did not boot with it, set registryAuth.live.restartContainerd, or replace it."
-	noteRKE2Sandbox    = "On RKE2 the sandbox image cannot be pulled with the pool's identity, because containerd starts after the installer. Give its host a login in a pull Secret."
+	noteKubeletRestart  = "A running node gets the mirror of %s only when Latchkey may restart its kubelet. If it did not boot with it, set registryAuth.live.restartContainerd, or replace it."
+	noteTokenUnverified = "The identity's token for %s travels without verified TLS. Use https, and take the host out of insecureRegistries."
+	noteSandboxNoLogin  = "The sandbox image on %s gets no login in a pool whose identity does not serve that host, such as the control plane. Unless anyone may pull it, give the host a login in a pull Secret, or that pool another image."
+	noteRKE2Sandbox     = "On RKE2 the sandbox image cannot be pulled with the pool's identity, because containerd starts after the installer. Give its host a login in a pull Secret."
 )
 
 // notes tells the user where a node will do something else than the pull Secrets say.
