@@ -119,12 +119,13 @@ func (r *reconciler) revokeAll(ctx context.Context, s *stored) error {
 	m := s.Minted
 	// The current one stays on record, in case the variable comes back.
 	m.Pending = ""
-	if err := r.revoke(ctx, s, nil); err == nil {
+	err := r.revoke(ctx, s, nil)
+	if err == nil {
 		return nil
-	} else if m.Ending = cmp.Or(m.Ending, s.pass.Now.UTC()); s.pass.Now.Sub(m.Ending) < giveUpAfter {
-		return cmp.Or(s.saveClaim(ctx), err)
-	} else {
-		s.giveUp(err)
 	}
+	if m.Ending = cmp.Or(m.Ending, s.pass.Now.UTC()); s.pass.Now.Sub(m.Ending) < giveUpAfter {
+		return cmp.Or(s.saveClaim(ctx), err)
+	}
+	s.giveUp(err)
 	return s.dropClaim(ctx)
 }

@@ -90,7 +90,7 @@ func open(ctx context.Context, p *reconcile.Pass) (*stored, error) {
 	}
 	s := &stored{pass: p}
 	if json.Unmarshal(secret.Data[stateKey], &s.state) != nil || !s.intact() {
-		return fresh(p), nil
+		s = fresh(p)
 	}
 	if s.Deliveries == nil {
 		s.Deliveries = map[string]delivery{}
