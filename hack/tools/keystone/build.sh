@@ -23,7 +23,8 @@ backend = oslo_cache.dict
 END
 unshare --net --root="$root" env -i PATH=/usr/bin sh -ec '
 	keystone-manage db_sync
-	for keys in fernet_setup credential_setup; do keystone-manage $keys --keystone-user root --keystone-group root; done
+	keystone-manage fernet_setup --keystone-user root --keystone-group root
+	keystone-manage credential_setup --keystone-user root --keystone-group root
 	keystone-manage bootstrap --bootstrap-password admin' >"$root/setup.log" 2>&1 || { cat "$root/setup.log"; exit 1; }
 # Keystone writes while it still reads on another connection, which SQLite allows only in this mode.
 unshare --net --root="$root" /usr/bin/python3 -c 'import sqlite3; sqlite3.connect("/state/keystone.db").execute("PRAGMA journal_mode=WAL")'
