@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -105,14 +104,11 @@ func (o *planOptions) print(cmd *cobra.Command, p *plan.Plan) error {
 		p.KeepChanges()
 	}
 	if o.output == "json" {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
 		// The JSON lacks those of the Clusters that it leaves out.
 		if o.onlyChanges {
 			warn(cmd, warnings)
 		}
-		return encoder.Encode(p)
+		return printJSON(cmd.OutOrStdout(), p)
 	}
 	var parts []string
 	for i := range p.Clusters {

@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,13 @@ var errReported = errors.New("the check failed")
 type usageError struct{ error }
 
 func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func printJSON(to io.Writer, value any) error {
+	encoder := json.NewEncoder(to)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
 
 // catchSignal has the first Ctrl-C or SIGTERM cancel the command's context, for a command that has something to finish.
 // Any other ends at once, wherever it is.
@@ -106,11 +114,12 @@ Exit codes: 0 done, 1 bad input or a failed check, 2 wrong usage.`,
 		Example: `  latchkey adopt -f clusterclass.yaml
   latchkey render -f examples/azure
   latchkey plan -f old/ --to new/
-  latchkey status my-cluster`,
+  latchkey status my-cluster
+  latchkey doctor`,
 		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServeCommand(), newRenderCommand(), newPlanCommand(), newAdoptCommand(), newStatusCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newRenderCommand(), newPlanCommand(), newAdoptCommand(), newStatusCommand(), newDoctorCommand(), newVersionCommand())
 	return root
 }

@@ -3,27 +3,21 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cli/status"
@@ -33,9 +27,8 @@ import (
 )
 
 const (
-	statusPollInterval   = 2 * time.Second
-	statusRequestTimeout = 15 * time.Second
-	statusConcurrency    = 32
+	statusPollInterval = 2 * time.Second
+	statusConcurrency  = 32
 )
 
 type statusOptions struct {
@@ -104,7 +97,6 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	if err := o.validate(args); err != nil {
 		return err
 	}
-	log.SetLogger(logr.Discard())
 	reporter, namespace, err := o.connect()
 	if err != nil {
 		return err
@@ -170,33 +162,19 @@ func (o *statusOptions) missing(reports []*status.Report) (missing string, hopel
 }
 
 func (o *statusOptions) connect() (reporter *status.Reporter, namespace string, err error) {
-	config, err := o.kubectl.ToRESTConfig()
+	management, err := connect(o.kubectl)
 	if err != nil {
-		return nil, "", fmt.Errorf("finding the management cluster: %w", err)
-	}
-	if namespace, _, err = o.kubectl.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, "", err
 	}
-	config.QPS, config.Burst, config.WarningHandler = 200, 400, rest.NoWarnings{}
-	config.Timeout = cmp.Or(config.Timeout, statusRequestTimeout)
-	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme)); err != nil {
-		return nil, "", err
-	}
-	management, err := client.New(config, client.Options{Scheme: scheme})
-	if err != nil {
-		return nil, "", fmt.Errorf("connecting to the management cluster: %w", err)
-	}
-
-	reporter = &status.Reporter{Management: management, Deriver: features.Deriver(manager.Platforms()), Nodes: status.NodesByKubeconfigSecret(management, config.Timeout)}
+	reporter = &status.Reporter{Management: management, Deriver: features.Deriver(manager.Platforms()), Nodes: status.NodesByKubeconfigSecret(management, management.timeout)}
 	if o.workloadKubeconfig != "" {
 		workload, err := clientcmd.BuildConfigFromFlags("", o.workloadKubeconfig)
 		if err != nil {
 			return nil, "", fmt.Errorf("--workload-kubeconfig: %w", err)
 		}
-		reporter.Nodes = status.NodesOf(workload, config.Timeout)
+		reporter.Nodes = status.NodesOf(workload, management.timeout)
 	}
-	return reporter, namespace, nil
+	return reporter, management.namespace, nil
 }
 
 func readOne(ctx context.Context, reporter *status.Reporter, key client.ObjectKey) ([]*status.Report, error) {
@@ -296,16 +274,12 @@ func (o *statusOptions) await(ctx context.Context, stderr io.Writer, reports []*
 }
 
 func (o *statusOptions) print(stdout io.Writer, reports []*status.Report, one bool) error {
-	encoder := json.NewEncoder(stdout)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-
 	var text string
 	switch wide := o.output == "wide"; {
 	case o.output == "json" && one:
-		return encoder.Encode(reports[0])
+		return printJSON(stdout, reports[0])
 	case o.output == "json":
-		return encoder.Encode(map[string][]*status.Report{"clusters": reports})
+		return printJSON(stdout, map[string][]*status.Report{"clusters": reports})
 	case one:
 		text = reports[0].Text(wide, time.Now())
 	case len(reports) == 0:
