@@ -140,6 +140,11 @@ func (v *View) UpgradePending() bool {
 
 // RolloutAdvice says how to replace the control plane's machines. Deleting one may cost etcd its quorum, or its only member.
 func RolloutAdvice(object *clusterv1.Cluster) string {
-	return fmt.Sprintf(`To replace the control plane's machines safely, run: kubectl -n %s patch cluster %s --type merge `+
-		`-p '{"spec":{"topology":{"controlPlane":{"rollout":{"after":"'"$(date -u +%%FT%%TZ)"'"}}}}}'`, object.Namespace, object.Name)
+	const after = `{"rollout":{"after":"'"$(date -u +%FT%TZ)"'"}}`
+	target, spec := "cluster "+object.Name, `{"topology":{"controlPlane":`+after+`}}`
+	// The topology has this field only from v1.13 on. Where it is set, it would undo an edit of the control plane.
+	if ref := object.Spec.ControlPlaneRef; ref.Kind == "KubeadmControlPlane" && object.Spec.Topology.ControlPlane.Rollout.After.IsZero() {
+		target, spec = "kubeadmcontrolplane "+ref.Name, after
+	}
+	return fmt.Sprintf(`To replace the control plane's machines safely, run: kubectl -n %s patch %s --type merge -p '{"spec":%s}'`, object.Namespace, target, spec)
 }

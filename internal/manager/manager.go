@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -50,7 +51,7 @@ func Run(ctx context.Context, o *Options) error {
 		return err
 	}
 	if err := warmCache(ctx, mgr); err != nil {
-		return fmt.Errorf("watching Cluster API's objects (is Cluster API v1.11 or later installed?): %w", err)
+		return fmt.Errorf("watching Cluster API's objects (is Cluster API v1.12 or later installed?): %w", err)
 	}
 	h := handlers.New(handlers.Options{Platforms: o.Platforms, Reader: mgr.GetClient(), APIReader: mgr.GetAPIReader(), Namespaces: o.namespaces})
 	if err := errors.Join(h.Register(hooks.Server), addControllers(ctx, mgr, o)); err != nil {
@@ -87,7 +88,7 @@ func newManager(o *Options, reads *router) (ctrl.Manager, *hookServer, error) {
 		return nil, nil, err
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)); err != nil {
 		return nil, nil, err
 	}
 	cache := cacheOptions(o.namespaces)
@@ -139,7 +140,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, o *Options) error {
 		Concurrency: o.concurrency,
 		LoginCache:  o.loginCache,
 	}
-	err = errors.Join(credentials.Setup(env, o.features), metrics.Registry.Register(Collector{reader: env.Client, clock: env.Clock}))
+	err = errors.Join(checkClusterAPI(ctx, env.APIReader, &env.CannotHold), credentials.Setup(env, o.features), metrics.Registry.Register(Collector{reader: env.Client, clock: env.Clock}))
 	for _, f := range o.features {
 		if f.Setup != nil {
 			err = errors.Join(err, f.Setup(env))

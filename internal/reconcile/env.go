@@ -7,6 +7,7 @@ package reconcile
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -61,4 +62,9 @@ type Env struct {
 	LoginCache time.Duration
 	// Concurrency is how many Clusters a controller works on at once.
 	Concurrency int
+	// CannotHold is set while Cluster API is too old for the upgrade gate. No event tells of its end.
+	CannotHold atomic.Bool
 }
+
+// CannotHoldInterval is how often to look at Env.CannotHold, and at what it stands for, while it is set.
+const CannotHoldInterval = 15 * time.Second

@@ -172,17 +172,9 @@ func (b *gateBed) addExternal(name string, withLogin bool) *sandbox.Node {
 }
 
 // status runs "latchkey status" until it has that exit code and prints each fragment.
-func (b *gateBed) status(wantCode int, args []string, fragments ...string) (output string) {
+func (b *gateBed) status(wantCode int, args []string, fragments ...string) string {
 	b.t.Helper()
-	sandboxtest.Eventually(b.t, fmt.Sprintf("latchkey status %q to print %q", args, fragments), func() (err error) {
-		var code int
-		if output, code, err = b.s.Run(b.t.Context(), nil, slices.Concat([]string{"status", "-n", b.Namespace}, args)...); err != nil {
-			return err
-		}
-		if code != wantCode || slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(output, f) }) {
-			return fmt.Errorf("it exits %d with:\n%s", code, output)
-		}
-		return nil
-	})
+	output, err := b.s.RunUntil(b.t.Context(), slices.Concat([]string{"status", "-n", b.Namespace}, args), wantCode, fragments...)
+	must(b.t, err)
 	return output
 }

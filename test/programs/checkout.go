@@ -61,7 +61,7 @@ var buildLatchkey = sync.OnceValues(func() (string, error) {
 var moduleDirs sync.Map
 
 // ModuleDir returns the folder of a module at the version that go.mod
-// requires, and downloads the module if need be.
+// requires, unless it is given as MODULE@VERSION, and downloads the module if need be.
 func ModuleDir(module string) (string, error) {
 	if dir, ok := moduleDirs.Load(module); ok {
 		return dir.(string), nil

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 
 	"github.com/capi-latchkey/latchkey/test/programs"
 )
@@ -26,4 +29,19 @@ func (s *Sandbox) Run(ctx context.Context, stdin []byte, args ...string) (output
 		return string(out), exit.ExitCode(), nil
 	}
 	return string(out), 0, err
+}
+
+// RunUntil repeats the latchkey command until it has that exit code and prints each fragment, and returns that output.
+func (s *Sandbox) RunUntil(ctx context.Context, args []string, wantCode int, fragments ...string) (output string, err error) {
+	err = Wait(ctx, fmt.Sprintf("latchkey %q to print %q", args, fragments), func() (err error) {
+		var code int
+		if output, code, err = s.Run(ctx, nil, args...); err != nil {
+			return err
+		}
+		if code != wantCode || slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(output, f) }) {
+			return fmt.Errorf("it exits %d with:\n%s", code, output)
+		}
+		return nil
+	})
+	return output, err
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/test/programs"
 )
@@ -51,16 +52,21 @@ func (s *Sandbox) installIdentity(ctx context.Context) error {
 	if err := s.Management.ApplyObjects(ctx, LatchkeyNamespace, objects...); err != nil {
 		return err
 	}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: LatchkeyNamespace, Name: latchkeyServiceAccount}}
-	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](30 * 24 * 3600)}}
-	if err := s.Client.SubResource("token").Create(ctx, account, token); err != nil {
-		return fmt.Errorf("logging in as the shipped ServiceAccount: %w", err)
-	}
-	kubeconfig, err := s.Management.kubeconfig(s.Management.Link.Addr(), &clientcmdapi.AuthInfo{Token: token.Status.Token})
+	kubeconfig, err := s.Management.KubeconfigOf(ctx, client.ObjectKey{Namespace: LatchkeyNamespace, Name: latchkeyServiceAccount})
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(s.LatchkeyKubeconfig(), kubeconfig, 0o600)
+}
+
+// KubeconfigOf returns a kubeconfig that reaches the server through its link, and logs in as a ServiceAccount.
+func (a *APIServer) KubeconfigOf(ctx context.Context, key client.ObjectKey) ([]byte, error) {
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](30 * 24 * 3600)}}
+	if err := a.Client.SubResource("token").Create(ctx, account, token); err != nil {
+		return nil, fmt.Errorf("logging in as the ServiceAccount %s: %w", key, err)
+	}
+	return a.kubeconfig(a.Link.Addr(), &clientcmdapi.AuthInfo{Token: token.Status.Token})
 }
 
 // LatchkeyKubeconfig returns the file with which Latchkey logs in as its ServiceAccount.

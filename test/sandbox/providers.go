@@ -1,9 +1,12 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,7 +41,20 @@ type provider struct {
 	port int
 }
 
+// CAPIVersion returns the older release of Cluster API that SANDBOX_CAPI chooses, or "" for the one in go.mod.
+// "make test-versions" builds the managers of such a release.
+func CAPIVersion() string { return os.Getenv("SANDBOX_CAPI") }
+
+// capiProgram returns the name that one of Cluster API's managers has at the chosen release.
+func capiProgram(manager string) string {
+	return strings.TrimSuffix("capi-"+manager+"-"+CAPIVersion(), "-")
+}
+
 func (s *Sandbox) providers() []provider {
+	module, coreConfig := capiModule, "core/config"
+	if version := CAPIVersion(); version != "" {
+		module, coreConfig = capiModule+"@"+version, "config"
+	}
 	capi := func(gates string, flags ...string) []string {
 		return append(flags, "--feature-gates="+gates, "--health-addr=0", "--diagnostics-address=0", "--insecure-diagnostics",
 			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
@@ -46,21 +62,21 @@ func (s *Sandbox) providers() []provider {
 	old, both := []string{"v1beta1"}, []string{"v1beta1", "v1beta2"}
 	providers := []provider{
 		{
-			name: "cluster-api", module: capiModule, config: "core/config", program: "capi-core",
+			name: "cluster-api", module: module, config: coreConfig, program: capiProgram("core"),
 			// The preflight checks wait 15 seconds at a time for a control plane that is ready in one.
-			flags: capi("ClusterTopology=true,RuntimeSDK=true,MachinePool=true,MachineSetPreflightChecks=false",
+			flags: capi(cmp.Or(s.options.CAPIGates, "ClusterTopology=true,RuntimeSDK=true")+",MachinePool=true,MachineSetPreflightChecks=false",
 				// On a busy machine, fifty workers each make one another's requests time out, and then repeat them.
 				"--clustertopology-concurrency=3", "--cluster-concurrency=3", "--machinedeployment-concurrency=3",
 				"--machineset-concurrency=3", "--machine-concurrency=6"),
 		},
 		{
-			name: "bootstrap-kubeadm", module: capiModule, config: "bootstrap/kubeadm/config", contracts: both,
-			program: "capi-kubeadm-bootstrap", flags: capi("MachinePool=true,KubeadmBootstrapFormatIgnition=true"),
+			name: "bootstrap-kubeadm", module: module, config: "bootstrap/kubeadm/config", contracts: both,
+			program: capiProgram("kubeadm-bootstrap"), flags: capi("MachinePool=true,KubeadmBootstrapFormatIgnition=true"),
 		},
 		{
-			name: "control-plane-kubeadm", module: capiModule, config: "controlplane/kubeadm/config", contracts: both,
+			name: "control-plane-kubeadm", module: module, config: "controlplane/kubeadm/config", contracts: both,
 			// It would look for etcd on the machines, so it serves its webhooks and reconciles nothing.
-			program: "capi-kubeadm-control-plane",
+			program: capiProgram("kubeadm-control-plane"),
 			flags:   capi("ClusterTopology=true,KubeadmBootstrapFormatIgnition=true", "--watch-filter=nothing", "--namespace=kube-public"),
 		},
 		{name: "infrastructure-azure", module: published.CAPZ, config: "config", contracts: old},
@@ -146,7 +162,7 @@ func (p provider) readCRDs(dir string, ca []byte) ([]*apiextensionsv1.CustomReso
 			return nil, fmt.Errorf("%s: %w", o.GetName(), err)
 		}
 		p.label(crd)
-		if p.module == capiModule && p.port != 0 {
+		if (p.module == capiModule || strings.HasPrefix(p.module, capiModule+"@")) && p.port != 0 {
 			crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{
 				Strategy: apiextensionsv1.WebhookConverter,
 				Webhook: &apiextensionsv1.WebhookConversion{
@@ -209,7 +225,7 @@ func (s *Sandbox) startManager(ctx context.Context, p provider) error {
 	if err != nil {
 		return err
 	}
-	manager, err := s.family.start(p.program, path, thrifty, append(p.flags,
+	manager, err := s.family.start(p.program, path, slices.Concat(thrifty, s.options.CAPIEnv), append(p.flags,
 		"--kubeconfig="+s.Management.Kubeconfig, "--webhook-port="+strconv.Itoa(p.port), "--webhook-cert-dir="+s.servingDir)...)
 	if err != nil {
 		return err

@@ -33,6 +33,12 @@ import (
 type Options struct {
 	// NoCAPI leaves out Cluster API's managers and every webhook. The CRDs stay.
 	NoCAPI bool
+	// CAPIGates replaces the core manager's feature gates ClusterTopology and RuntimeSDK, which are on by default.
+	CAPIGates string
+	// CAPIEnv is added to the managers' environment.
+	CAPIEnv []string
+	// Updaters has every workload cluster run its updaters, and the registry serve their default images.
+	Updaters bool
 	// NoSimulator leaves out the cloud, so that no infrastructure becomes ready and no machine boots.
 	NoSimulator bool
 	// NoLatchkey leaves out the first replica and the ExtensionConfig. See StartLatchkey and RegisterExtension.
@@ -86,7 +92,7 @@ var silenceLibraries = sync.OnceFunc(func() {
 // Check returns an error that says which program is missing for a sandbox, or nil.
 func Check() error {
 	var errs []error
-	for _, name := range []string{"etcd", "kube-apiserver", "capi-core", "capi-kubeadm-bootstrap", "capi-kubeadm-control-plane"} {
+	for _, name := range []string{"etcd", "kube-apiserver", capiProgram("core"), capiProgram("kubeadm-bootstrap"), capiProgram("kubeadm-control-plane")} {
 		_, err := programs.Find(name)
 		errs = append(errs, err)
 	}
@@ -185,6 +191,11 @@ func (s *Sandbox) prepare() error {
 	s.onClose(s.Registry.Close)
 	if err := os.WriteFile(s.publicCAFile(), s.Registry.CA().PEM(), 0o600); err != nil {
 		return err
+	}
+	if s.options.Updaters {
+		if err := s.serveUpdaterImages(); err != nil {
+			return err
+		}
 	}
 	return s.startService()
 }

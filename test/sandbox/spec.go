@@ -80,8 +80,11 @@ func Windows(replicas int32) Pool {
 }
 
 // OptIn returns the patch with which a class opts in.
-func OptIn() clusterv1.ClusterClassPatch {
-	const suffix = "." + v1alpha1.ExtensionName
+func OptIn() clusterv1.ClusterClassPatch { return OptInTo(v1alpha1.ExtensionName) }
+
+// OptInTo is OptIn for an ExtensionConfig of another name.
+func OptInTo(extension string) clusterv1.ClusterClassPatch {
+	suffix := "." + extension
 	return clusterv1.ClusterClassPatch{Name: v1alpha1.ExtensionName, External: &clusterv1.ExternalPatchDefinition{
 		DiscoverVariablesExtension: v1alpha1.DiscoverVariablesHandler + suffix,
 		GeneratePatchesExtension:   v1alpha1.GeneratePatchesHandler + suffix,

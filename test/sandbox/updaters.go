@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/node"
+	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
 
 // RunUpdaters makes live delivery work on simulated nodes. The real DaemonSet controller creates the
@@ -33,6 +35,21 @@ func (w *Workload) RunUpdaters() error {
 		return true, u.play(ctx, n, pod)
 	})
 	return w.RunDaemonSets("garbagecollector")
+}
+
+// serveUpdaterImages lets the sandbox's registry stand for the public ones that have the updaters' default images.
+func (s *Sandbox) serveUpdaterImages() error {
+	s.AddHost("registry-1.docker.io", s.Registry)
+	for _, image := range []string{updater.DefaultLinuxImage, updater.DefaultWindowsImage} {
+		host, tagged, _ := strings.Cut(image, "/")
+		repository, _, _ := strings.Cut(tagged, ":")
+		s.AddHost(host, s.Registry)
+		s.Registry.MakePublic(repository)
+		if err := s.Registry.Push(tagged, testregistry.Linux(), testregistry.Windows(WindowsBuild+".1")); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type updaters struct {

@@ -49,6 +49,11 @@ func (s *Sandbox) StartWorkload(ctx context.Context, name string) (*Workload, er
 		return nil, err
 	}
 	s.onClose(w.stopKubelets)
+	if s.options.Updaters {
+		if err := w.RunUpdaters(); err != nil {
+			return nil, err
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.started = append(s.started, w)

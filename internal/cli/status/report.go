@@ -124,6 +124,9 @@ func (r *Reporter) Report(ctx context.Context, object *clusterv1.Cluster) (*Repo
 	if err != nil {
 		return nil, err
 	}
+	if strings.Contains(conditions.GetMessage(object, v1alpha1.RegistryPullVerifiedCondition), cluster.CannotHold) {
+		report.Warnings = append(report.Warnings, cluster.CannotHold)
+	}
 	// The earlier hooks hold for this, with or without a pull check. A node's own failure says more than a revision's.
 	ready := conditions.Get(object, v1alpha1.NodeCredentialsReadyCondition)
 	if ready != nil && ready.Status != metav1.ConditionTrue && (!report.Held || !proof.AboutARevision(ready.Reason)) {

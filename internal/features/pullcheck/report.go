@@ -58,6 +58,10 @@ func (p *pass) report(o reconcile.Outcome) reconcile.Outcome {
 // warn returns the warnings that end the condition's message, and leaves an Event for the new ones.
 func (p *pass) warn(have *metav1.Condition) string {
 	warnings := p.view.Warnings()
+	if p.CannotHold.Load() && p.view.Topology != nil && proof.Enforced(p.view.Topology) {
+		warnings = append([]string{cluster.CannotHold}, warnings...)
+		p.Requeue(reconcile.CannotHoldInterval)
+	}
 	var (
 		text strings.Builder
 		news []string
