@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -8,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/tidwall/gjson"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capi-latchkey/latchkey/internal/manager"
@@ -35,33 +38,55 @@ func servedMetrics() map[string][]string {
 	return served
 }
 
-func TestTheAlertRulesUseOnlyMetricsAndLabelsThatExist(t *testing.T) {
-	rules, err := os.ReadFile("../../config/prometheus/rules.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var (
-		served = servedMetrics()
-		alerts = strings.Split(string(rules), "- alert: ")[1:]
-		metric = regexp.MustCompile(`expr: .*\b((?:latchkey|leader_election)_\w+)`)
-		label  = regexp.MustCompile(`by \((.*?)\)|(\w+)!?="|\$labels\.(\w+)`)
-	)
-	if len(alerts) == 0 {
-		t.Fatal("there are no alerts")
-	}
-	for _, alert := range alerts {
-		name, _, _ := strings.Cut(alert, "\n")
-		found := metric.FindStringSubmatch(alert)
-		if found == nil || served[found[1]] == nil {
-			t.Errorf("%s uses no metric that is served: %q", name, found)
-			continue
+var (
+	metricUse = regexp.MustCompile(`\b(?:latchkey|leader_election)_\w+`)
+	labelUse  = regexp.MustCompile(`by \((.*?)\)|(\w+)[=!]~?=?"|\$labels\.(\w+)|\{\{(\w+)\}\}|label_values\(\w+, (\w+)`)
+)
+
+// checkQuery fails unless the text names served metrics, and only labels that one of them has.
+func checkQuery(served map[string][]string, text string) error {
+	var labels []string
+	for _, metric := range metricUse.FindAllString(text, -1) {
+		if served[metric] == nil {
+			return fmt.Errorf("%s is not served", metric)
 		}
-		for _, use := range label.FindAllStringSubmatch(alert, -1) {
-			for used := range strings.SplitSeq(use[1]+use[2]+use[3], ", ") {
-				if !slices.Contains(served[found[1]], used) {
-					t.Errorf("%s uses the label %s, which %s lacks", name, used, found[1])
-				}
+		labels = append(labels, served[metric]...)
+	}
+	if labels == nil {
+		return errors.New("it names no metric")
+	}
+	for _, use := range labelUse.FindAllStringSubmatch(text, -1) {
+		for used := range strings.SplitSeq(strings.Join(use[1:], ""), ", ") {
+			if !slices.Contains(labels, used) {
+				return fmt.Errorf("its metrics lack the label %s", used)
 			}
+		}
+	}
+	return nil
+}
+
+func TestTheAlertsAndTheDashboardUseOnlyMetricsAndLabelsThatExist(t *testing.T) {
+	rules, rulesErr := os.ReadFile("../../config/prometheus/rules.yaml")
+	dashboard, err := os.ReadFile("../../config/prometheus/dashboard.json")
+	if err = errors.Join(rulesErr, err); err != nil || !gjson.ValidBytes(dashboard) {
+		t.Fatalf("the files cannot be read: %v", err)
+	}
+	alerts, targets := strings.Split(string(rules), "- alert: ")[1:], gjson.GetBytes(dashboard, "panels.#.targets|@flatten").Array()
+	if len(alerts) == 0 || len(targets) == 0 {
+		t.Fatalf("there are %d alerts and %d queries", len(alerts), len(targets))
+	}
+	served, queries := servedMetrics(), append(alerts, gjson.GetBytes(dashboard, `templating.list.#(type=="query").query`).Str)
+	for _, target := range targets {
+		queries = append(queries, target.Get("expr").Str+" "+target.Get("legendFormat").Str)
+	}
+	for _, query := range queries {
+		if err := checkQuery(served, query); err != nil {
+			t.Errorf("%v:\n%s", err, query)
+		}
+	}
+	for _, wrong := range []string{"up", "latchkey_nodes", `latchkey_cluster_condition{namespace=~"a"}`, `latchkey_cluster_condition{state!="a"}`, "sum by (cluster, pool) (latchkey_pull_check_nodes)"} {
+		if checkQuery(served, wrong) == nil {
+			t.Errorf("accepted %s", wrong)
 		}
 	}
 }

@@ -1,0 +1,3 @@
+varReference:
+- {kind: ExtensionConfig, path: spec/clientConfig/service/namespace}
+- {kind: Certificate, path: spec/dnsNames}
