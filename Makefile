@@ -23,7 +23,7 @@ include $(wildcard hack/*.mk)
 .PHONY: help build demo sandbox tools sandbox-tools test-unit test-race test-all lint test
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile hack/*.mk
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile hack/*.mk
 
 build: ## Build bin/latchkey
 	go build -o bin/latchkey .
@@ -32,7 +32,8 @@ demo: sandbox-tools ## Watch a bad password stop an upgrade, on real Cluster API
 	@echo "Building the demo" && go build -o bin/demo ./test/demo
 	@exec bin/demo
 
-sandbox: sandbox-tools ## Keep a management cluster up, and print its kubeconfig
+sandbox: sandbox-tools ## Keep a management cluster up, for docs/tutorial.md
+	@hack/programs.sh kubectl kube-controller-manager
 	@echo "Building the sandbox" && go build -o bin/demo ./test/demo
 	@exec bin/demo -stay
 
@@ -68,6 +69,7 @@ lint: ## Run go vet, golangci-lint and shellcheck
 	golangci-lint run ./...
 	cd hack/tools/capo && golangci-lint run ./...
 	cd hack/tools/acr && golangci-lint run ./...
+	cd hack/tools/manifests && golangci-lint run ./...
 	@if [ -z "$$CI" ] && ! command -v shellcheck >/dev/null; then echo "Skipping shellcheck: it is not installed."; exit; fi; \
 	echo shellcheck; find .ci hack internal test -type f \( -name '*.sh' -o -name run \) -not -path 'internal/node/linux/*' -exec shellcheck {} +
 
@@ -76,14 +78,15 @@ CAPI_MANAGERS := $(addprefix .cache/bin/capi-,core kubeadm-bootstrap kubeadm-con
 sandbox-tools: $(CAPI_MANAGERS)
 	@hack/programs.sh etcd kube-apiserver
 
-tools: sandbox-tools node-tools $(addprefix .cache/bin/,capo-webhooks clusterctl controller-gen gotestsum) ## Fetch or build every program that the tests run
-	@hack/programs.sh kube-controller-manager kubectl kubelet kubeadm runc pwsh shellcheck actionlint tilt kustomize golangci-lint
+tools: sandbox-tools node-tools $(addprefix .cache/bin/,capo-webhooks check-manifests clusterctl controller-gen gotestsum) ## Fetch or build every program that the tests run
+	@hack/programs.sh kube-controller-manager kubectl kubelet kubeadm runc pwsh shellcheck actionlint tilt kustomize helm golangci-lint
 
 .cache/bin/capi-core: PROGRAM = capi sigs.k8s.io/cluster-api/core
 .cache/bin/capi-kubeadm-bootstrap: PROGRAM = capi sigs.k8s.io/cluster-api/bootstrap/kubeadm
 .cache/bin/capi-kubeadm-control-plane: PROGRAM = capi sigs.k8s.io/cluster-api/controlplane/kubeadm
 .cache/bin/clusterctl: PROGRAM = capi sigs.k8s.io/cluster-api/cmd/clusterctl
 .cache/bin/capo-webhooks: PROGRAM = capo .
+.cache/bin/check-manifests: PROGRAM = manifests .
 .cache/bin/controller-gen: PROGRAM = dev sigs.k8s.io/controller-tools/cmd/controller-gen
 .cache/bin/gotestsum: PROGRAM = dev gotest.tools/gotestsum
 
@@ -97,6 +100,9 @@ $(CAPI_MANAGERS) .cache/bin/clusterctl: $(call stamp,capi)
 	$(build-program)
 
 .cache/bin/capo-webhooks: $(call stamp,capo)
+	$(build-program)
+
+.cache/bin/check-manifests: $(call stamp,manifests)
 	$(build-program)
 
 .cache/bin/controller-gen .cache/bin/gotestsum: $(call stamp,dev)

@@ -1,7 +1,7 @@
-# Generated files: the variables' schemas and reference, and the ClusterRole.
+# Generated files: the variables' schemas and reference, the ClusterRole, and the chart's copies of what is in config.
 
 CONTROLLER_GEN := $(CURDIR)/.cache/bin/controller-gen
-GENERATED := internal/schema/variables docs/variables.md config/rbac/role.yaml
+GENERATED := internal/schema/variables docs/variables.md config/rbac/role.yaml charts/latchkey/files
 
 .PHONY: generate manifests verify
 generate: manifests $(CONTROLLER_GEN) ## Regenerate the schemas, the variables' reference and the RBAC
@@ -10,6 +10,7 @@ generate: manifests $(CONTROLLER_GEN) ## Regenerate the schemas, the variables' 
 # "clusterctl delete" removes a ClusterRole or its binding only if the name starts with the namespace.
 manifests: $(CONTROLLER_GEN)
 	$(CONTROLLER_GEN) rbac:roleName=latchkey-system-manager paths=./internal/reconcile paths=./internal/features/... paths=./internal/manager paths=./platforms/... output:rbac:dir=config/rbac
+	cp config/rbac/role.yaml config/prometheus/rules.yaml config/prometheus/dashboard.json charts/latchkey/files
 
 verify: ## Fail if a generated file is stale
 	@before=$$(find $(GENERATED) -type f | sort | xargs cksum) && $(MAKE) --no-print-directory generate && \

@@ -19,6 +19,7 @@ package() {
 	golangci-lint) echo "golangci-lint=$golangci_lint" ;;
 	actionlint) echo "actionlint=$actionlint" ;;
 	kustomize) echo "kustomize=$kustomize" ;;
+	helm) echo kubernetes-helm=4.2.0 ;;
 	pwsh) echo powershell=7.6.6 ;;
 	shellcheck) echo shellcheck=0.11.0 ;;
 	tilt) echo tilt=0.36.3 ;;

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -29,6 +30,20 @@ jobs:
         init-shell: none
     - name: make test, as root for the real kubelet
       run: sudo env "PATH=$PATH" bash .ci/run
+
+  versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+    - uses: actions/checkout@v4.2.2
+    - uses: actions/setup-go@v5.5.0
+      with:
+        go-version-file: go.mod
+    - uses: mamba-org/setup-micromamba@v2.0.5
+      with:
+        micromamba-version: 2.3.0-0
+        init-shell: none
+    - run: make test-versions
 
   windows-installer:
     runs-on: windows-2022

@@ -54,16 +54,22 @@ func (r *release) archive(b *binary) (name string, content []byte, err error) {
 		return "", nil, err
 	}
 	name = fmt.Sprintf("latchkey_%s_%s_%s", r.version, b.os, b.arch)
-	var buffer bytes.Buffer
 	if b.os == "windows" {
+		var buffer bytes.Buffer
 		files["latchkey.exe"] = b.content
 		err = writeZip(&buffer, files)
 		return name + ".zip", buffer.Bytes(), err
 	}
 	files["latchkey"] = b.content
+	content, err = gzipTar(files)
+	return name + ".tar.gz", content, err
+}
+
+func gzipTar(files map[string][]byte) ([]byte, error) {
+	var buffer bytes.Buffer
 	compressor := gzip.NewWriter(&buffer)
-	err = errors.Join(writeTar(compressor, files), compressor.Close())
-	return name + ".tar.gz", buffer.Bytes(), err
+	err := errors.Join(writeTar(compressor, files), compressor.Close())
+	return buffer.Bytes(), err
 }
 
 func readFiles(from fs.FS, roots ...string) (map[string][]byte, error) {

@@ -88,7 +88,7 @@ func (r *release) imageOf(b *binary) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-func (r *release) push(ctx context.Context) error {
+func (r *release) pushImage(ctx context.Context) error {
 	return inTempDir(func(dir string) error {
 		if err := unpack(filepath.Join(r.dir, r.imageFile()), dir); err != nil {
 			return fmt.Errorf(`%w. Run "make release" first, with the same VERSION`, err)

@@ -1,5 +1,5 @@
 // Command release builds what users install, in the layout of a local clusterctl repository, or pushes
-// the image that it built. Run it from the top of the checkout.
+// the image and the chart that it built. Run it from the top of the checkout.
 package main
 
 import (
@@ -21,6 +21,7 @@ import (
 type release struct {
 	version string
 	image   name.Tag
+	chart   name.Tag
 	dir     string
 }
 
@@ -28,9 +29,10 @@ func main() {
 	log.SetFlags(0)
 	version := flag.String("version", "", "the version, such as v0.1.0")
 	repository := flag.String("image", "", "the image's name, without a tag")
+	charts := flag.String("chart", "", "the chart's name in a registry, without a tag")
 	dist := flag.String("dist", "dist", "the folder of the clusterctl repository")
 	platforms := flag.String("platforms", "", "the CLI's platforms, such as linux/amd64,darwin/arm64. The image gets the Linux ones")
-	push := flag.Bool("push", false, "push the image of an earlier run, and build nothing")
+	push := flag.Bool("push", false, "push the image and the chart of an earlier run, and build nothing")
 	flag.Parse()
 
 	if _, err := name.NewRepository(*repository, name.StrictValidation); err != nil {
@@ -40,9 +42,15 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	r := &release{version: *version, image: image, dir: filepath.Join(*dist, "runtime-extension-latchkey", *version)}
+	chart, err := name.NewTag(strings.TrimPrefix(*charts, "oci://")+":"+strings.TrimPrefix(*version, "v"), name.StrictValidation)
+	if err != nil {
+		log.Fatalf("CHART must be a registry and a repository with no tag, such as registry.example.com/charts/latchkey: %v", err)
+	}
+	r := &release{version: *version, image: image, chart: chart, dir: filepath.Join(*dist, "runtime-extension-latchkey", *version)}
 	if *push {
-		err = r.push(context.Background())
+		if err = r.pushImage(context.Background()); err == nil {
+			err = r.pushChart(context.Background())
+		}
 	} else {
 		err = r.build(context.Background(), strings.Split(*platforms, ","))
 	}
@@ -54,6 +62,9 @@ func main() {
 func (r *release) build(ctx context.Context, platforms []string) error {
 	files, err := r.manifests()
 	if err != nil {
+		return err
+	}
+	if files[r.chartFile()], err = r.chartArchive(); err != nil {
 		return err
 	}
 	files["images.txt"] = []byte(strings.Join([]string{r.image.Name(), updater.DefaultLinuxImage, updater.DefaultWindowsImage, ""}, "\n"))

@@ -53,6 +53,6 @@ func TestTheTiltProviderNamesTheImageAndTheSources(t *testing.T) {
 	}
 }
 
-func TestTheWorkflowPassesActionlint(t *testing.T) {
-	run(t, programs.Root(), programs.Path(t, "actionlint"), ".github/workflows/test.yaml")
+func TestTheWorkflowsPassActionlint(t *testing.T) {
+	run(t, programs.Root(), programs.Path(t, "actionlint"), ".github/workflows/test.yaml", ".github/workflows/release.yaml")
 }

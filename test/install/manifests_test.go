@@ -29,22 +29,29 @@ import (
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
 
-// install applies the manifests with kubectl, as the manual does, and returns the Deployment.
-// cert-manager does not run here, so its two kinds are accepted without a schema.
-func install(t *testing.T, s *sandbox.Sandbox, source ...string) *appsv1.Deployment {
+// acceptOtherProjectsKinds defines, without a schema, the kinds of cert-manager and the Prometheus Operator, which do not run here.
+func acceptOtherProjectsKinds(t *testing.T, s *sandbox.Sandbox) {
 	t.Helper()
-	for _, kind := range []string{"Issuer", "Certificate"} {
+	for kind, group := range map[string]string{
+		"Issuer": "cert-manager.io", "Certificate": "cert-manager.io", "ServiceMonitor": "monitoring.coreos.com", "PrometheusRule": "monitoring.coreos.com",
+	} {
 		crd := &apiextensionsv1.CustomResourceDefinition{}
 		must(t, yaml.Unmarshal(fmt.Appendf(nil, `
-metadata: {name: %[1]ss.cert-manager.io}
+metadata: {name: %[1]ss.%[3]s}
 spec:
-  group: cert-manager.io
+  group: %[3]s
   scope: Namespaced
   names: {plural: %[1]ss, kind: %[2]s}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]`,
-			strings.ToLower(kind), kind), crd))
+			strings.ToLower(kind), kind, group), crd))
 		must(t, client.IgnoreAlreadyExists(s.Management.InstallCRDs(t.Context(), crd)))
 	}
+}
+
+// install applies the manifests with kubectl, as the manual does, and returns the Deployment.
+func install(t *testing.T, s *sandbox.Sandbox, source ...string) *appsv1.Deployment {
+	t.Helper()
+	acceptOtherProjectsKinds(t, s)
 	// A warning would mean that the pods do not meet the restricted level that the namespace asks for.
 	run(t, programs.Root(), slices.Concat([]string{
 		programs.Path(t, "kubectl"), "--kubeconfig", s.Management.Kubeconfig, "--cache-dir", t.TempDir(),
@@ -73,12 +80,10 @@ func TestTheImageStartsAsTheDeploymentSaysAndAnswersDiscovery(t *testing.T) {
 	images := push(t, ca)
 
 	// What cert-manager and kube-controller-manager would have made.
-	certificate, key, err := ca.IssuePEM(service)
-	must(t, err)
 	for _, object := range []client.Object{
 		&corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "latchkey-serving-cert"},
-			Data:       map[string][]byte{corev1.TLSCertKey: certificate, corev1.TLSPrivateKeyKey: key},
+			Data:       issue(t, ca, service),
 		},
 		&corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "kube-root-ca.crt"},

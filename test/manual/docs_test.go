@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,18 +24,16 @@ import (
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
-var yamlBlock = regexp.MustCompile("(?ms)^ *```ya?ml\n(.*?)^ *```")
-
 func TestEveryYAMLExampleInTheManualIsValid(t *testing.T) {
 	t.Chdir(root)
 	found := 0
 	for _, path := range glob(t, "README.md", "CONTRIBUTING.md", "docs/*.md", "examples/*.md") {
 		page := read(t, path)
-		for _, block := range yamlBlock.FindAllStringSubmatchIndex(page, -1) {
+		for _, block := range Blocks(page, "ya?ml") {
 			found++
-			for document := range strings.SplitSeq(page[block[2]:block[3]], "\n---\n") {
+			for document := range strings.SplitSeq(block, "\n---\n") {
 				if err := validate(t.Context(), document); err != nil {
-					t.Errorf("%s:%d: %v", path, 1+strings.Count(page[:block[2]], "\n"), err)
+					t.Errorf("%s:%d: %v", path, 1+strings.Count(page[:strings.Index(page, block)], "\n"), err)
 				}
 			}
 		}

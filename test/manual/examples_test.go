@@ -1,4 +1,3 @@
-// Package manual tests what users copy: the folders of examples/, and the examples in the README and docs/.
 package manual
 
 import (
