@@ -1,7 +1,7 @@
 // Command demo shows, on real Cluster API, how a mistyped registry password reaches no machine, and a
 // fault that only a node can see stops at the first. It checks each step that it tells of, and exits with 0 only if all of them happened.
 //
-// With -stay it stops after the first step, and keeps the sandbox up for you to explore.
+// With -stay it only creates a Cluster, and keeps the sandbox up for docs/tutorial.md.
 package main
 
 import (
@@ -20,19 +20,21 @@ import (
 const exitInterrupted = 130
 
 func main() {
-	stay := flag.Bool("stay", false, "keep the sandbox up, and print its kubeconfig")
+	stay := flag.Bool("stay", false, "keep the sandbox up")
+	envFile := flag.String("env", "bin/sandbox.env", "with -stay, where to write the variables for a shell")
 	flag.Parse()
-	os.Exit(run(*stay))
+	os.Exit(run(*stay, *envFile))
 }
 
-func run(stay bool) int {
+func run(stay bool, envFile string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	st := &story{began: time.Now()}
+	st := &story{began: time.Now(), envFile: envFile}
 
 	st.heading("Starting a management cluster. Only the cloud and its machines are simulated.")
 	s, err := sandbox.Start(ctx, sandbox.Options{
 		LatchkeyFlags: []string{"--allow-local-addresses", "--early-warning=true"},
+		Updaters:      stay && hasUpdaters(),
 		Progress:      func(step string) { st.say("%s", step) },
 	})
 	if err == nil {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
-	"github.com/capi-latchkey/latchkey/test/programs"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/testregistry"
 )
@@ -34,6 +33,7 @@ const (
 
 type story struct {
 	began   time.Time
+	envFile string
 	sandbox *sandbox.Sandbox
 	cluster *sandbox.Cluster
 
@@ -46,7 +46,7 @@ type story struct {
 func (st *story) tell(ctx context.Context, stay bool) error {
 	steps := []func(context.Context) error{st.prepare, st.createCluster, st.mistype, st.upgradeWithBlockedLogin, st.showStandstill, st.fix, st.checkSecrecy}
 	if stay {
-		steps = []func(context.Context) error{st.prepare, st.createCluster, st.stay}
+		steps = []func(context.Context) error{st.prepare, st.stay}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -242,23 +242,5 @@ func (st *story) checkSecrecy(ctx context.Context) error {
 		return err
 	}
 	st.heading("No password shows in any log, Event, condition, metric, template or hook answer.")
-	return nil
-}
-
-func (st *story) stay(ctx context.Context) error {
-	binary, err := programs.Latchkey()
-	if err != nil {
-		return err
-	}
-	st.heading("The sandbox is up until you press Ctrl-C. In another terminal:")
-	fmt.Printf(`
-  export KUBECONFIG=%s
-  kubectl get clusters,machines
-  %s status demo
-  kubectl --kubeconfig %s get nodes
-
-  The registry is %s, with the login in Secret %s. The logs are in %s.
-`, st.sandbox.Management.Kubeconfig, binary, st.cluster.Workload.Kubeconfig, st.sandbox.Registry.Addr(), pullSecret, st.sandbox.LogDir())
-	<-ctx.Done()
 	return nil
 }
