@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -42,14 +41,13 @@ func TestTheTutorialRunsInTheSandbox(t *testing.T) {
 	if t.Logf("%s", output); err != nil {
 		t.Fatal(err)
 	}
-	// What the page shows must be printed, in that order. An ellipsis stands for what differs from run to run.
+	// What the page shows must be printed, in that order.
 	rest := strings.Join(strings.Fields(string(output)), " ")
 	for line := range strings.Lines(strings.Join(manual.Blocks(string(page), "text"), "")) {
-		found := regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(strings.Join(strings.Fields(line), " ")), "…", ".*?")).FindStringIndex(rest)
-		if found == nil {
+		var found bool
+		if _, rest, found = strings.Cut(rest, strings.Join(strings.Fields(line), " ")); !found {
 			t.Fatalf("the commands do not print %q", line)
 		}
-		rest = rest[found[1]:]
 	}
 
 	sandboxtest.Must(t, stay.Process.Signal(os.Interrupt))

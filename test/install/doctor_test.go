@@ -62,7 +62,7 @@ func (b *helmBed) testDoctor(t *testing.T) {
 			})
 		}
 	)
-	doctor(t, b.Sandbox, 0, "7 ok, 0 failed, 0 unchecked")
+	doctor(t, b.Sandbox, 0, "8 ok, 0 failed, 0 unchecked")
 
 	t.Run("a patch that is not last, and missing gates", func(t *testing.T) {
 		class(t, func(c *clusterv1.ClusterClass) {
@@ -142,7 +142,7 @@ func (b *helmBed) testDoctor(t *testing.T) {
 		doctorWith(t, b.Sandbox, []string{"--as=nobody", "-o", "json"}, 1, `"result": "FAILED"`, "could not be checked")
 	})
 
-	doctor(t, b.Sandbox, 0, "7 ok, 0 failed, 0 unchecked")
+	doctor(t, b.Sandbox, 0, "8 ok, 0 failed, 0 unchecked")
 	classes, configs := &clusterv1.ClusterClassList{}, &runtimev1.ExtensionConfigList{}
 	must(t, errors.Join(b.Client.List(t.Context(), classes), b.Client.List(t.Context(), configs)))
 	if len(classes.Items) != 1 || len(configs.Items) != 1 {

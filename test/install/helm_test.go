@@ -215,8 +215,6 @@ func TestHelmInstallsUpgradesAndRemovesThePushedChart(t *testing.T) {
 	_, err := resmap.NewFactory(provider.NewDefaultDepProvider().GetResourceFactory()).NewResMapFromBytes([]byte(manifest + "\n" + b.helm(t, "get", "hooks", "blue", "-n", blue.Namespace)))
 	must(t, err)
 
-	t.Run("doctor", b.testDoctor)
-
 	t.Log("An upgrade narrows the release to one namespace, and it goes on serving that.")
 	b.upgrade(t, "blue", blue.Namespace, "--set", "namespaces={"+b.cluster.Namespace+"}")
 	b.runPod(t)
@@ -224,6 +222,10 @@ func TestHelmInstallsUpgradesAndRemovesThePushedChart(t *testing.T) {
 	must(t, b.cluster.DeleteSecret(ctx, "pull-secret"))
 	b.waitServed(t, metav1.ConditionFalse)
 	t.Log(doctor(t, b.Sandbox, 0, "0 failed, 0 unchecked"))
+	b.upgrade(t, "blue", blue.Namespace, "--reset-values")
+	b.runPod(t)
+
+	t.Run("doctor", b.testDoctor)
 
 	// The hook has the ExtensionConfig's name, so that name is deleted twice.
 	extension, service, deployment := b.watchDeletion(t, &runtimev1.ExtensionConfigList{}, 2), b.watchDeletion(t, &corev1.ServiceList{}, 1), b.watchDeletion(t, &appsv1.DeploymentList{}, 1)

@@ -53,15 +53,16 @@ func (d *doctor) checkClasses(ctx context.Context, f *fleet, installations map[s
 			others = append(others, key.String())
 			continue
 		}
-		d.passIfQuiet(c.subject, "Latchkey's patch is last, the readiness gates are there, and its namespaces are served.", func() {
-			served := installations[extensionOf(c.patch.External.GeneratePatchesExtension)]
+		served := installations[extensionOf(c.patch.External.GeneratePatchesExtension)]
+		var sources sets.Set[string]
+		d.passIfQuiet(c.subject, "Latchkey's patch is last, and the readiness gates are there.", func() {
 			c.checkPatch(served)
 			c.checkGates()
-			sources := c.checkVariables(ctx)
-			if served != nil {
-				c.checkNamespaces(f, served, sources)
-			}
+			sources = c.checkVariables(ctx)
 		})
+		if served != nil {
+			d.passIfQuiet(c.subject, "Its namespaces are served.", func() { c.checkNamespaces(f, served, sources) })
+		}
 	}
 	if len(others) > 0 {
 		d.report(Unchecked, "ClusterClass "+problem.List(others), `Without Latchkey's patch. "latchkey adopt" adds it.`)
