@@ -28,7 +28,7 @@ help: ## List these targets
 build: ## Build bin/latchkey
 	go build -o bin/latchkey .
 
-demo: sandbox-tools ## Watch a bad password stop an upgrade, on real Cluster API
+demo: sandbox-tools ## Watch a bad password reach no machine, on real Cluster API
 	@echo "Building the demo" && go build -o bin/demo ./test/demo
 	@exec bin/demo
 

@@ -68,6 +68,9 @@ func (o *adoptOptions) run(cmd *cobra.Command) error {
 	if err := checkPaths(o.paths); err != nil {
 		return err
 	}
+	if !cmd.Flags().Changed("extension") {
+		o.Extension = ""
+	}
 	files, err := o.edit(cmd.InOrStdin())
 	if err != nil {
 		return err

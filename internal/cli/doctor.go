@@ -20,7 +20,7 @@ func newDoctorCommand() *cobra.Command {
 its certificate, and each ClusterClass that has Latchkey's patch. It exits 1 if a check fails.
 
 It connects as kubectl does, looks at all namespaces and changes nothing. It finds the feature gates by
-two dry runs, of which one is in --namespace.`,
+dry runs, which it makes in --namespace.`,
 		Example:           "  latchkey doctor\n  latchkey doctor --context management -o json",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

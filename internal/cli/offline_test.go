@@ -122,6 +122,8 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 
 		{"adopt -f azure/cluster.yaml", "", 1, "azure/cluster.yaml: found no ClusterClass"},
 		{"adopt -f - --in-place", "", 2, "cannot rewrite standard input"},
+		{"adopt -f - --extension latchkey-eu", fleetClass, 1, `calls another ExtensionConfig.* with \.latchkey-eu`},
+		{"adopt -f -", strings.ReplaceAll(fleetClass, "-v1.latchkey", "-v1.latchkey-eu"), 0, "generate-patches-v1.latchkey-eu"},
 		{"adopt -f azure --extension Keys!", "", 2, "must be a DNS label"},
 		{"adopt -f - --extension latchkey-eu", "{apiVersion: cluster.x-k8s.io/v1beta2, kind: ClusterClass, spec: {a: b}}", 0, "generate-patches-v1.latchkey-eu"},
 	} {

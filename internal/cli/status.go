@@ -85,8 +85,10 @@ func (o *statusOptions) validate(args []string) error {
 		return usageErrorf("--workload-kubeconfig needs a Cluster's name")
 	case o.timeout < 0 || o.timeout > 0 && !o.wait:
 		return usageErrorf("--timeout needs --wait, and must be above zero")
-	case o.goal != "" && (!o.wait || !slices.Contains([]status.Goal{status.Verified, status.Delivered, status.Upgraded}, status.Goal(o.goal))):
-		return usageErrorf("--for needs --wait, and must be verified, delivered or upgraded")
+	case o.goal != "" && !slices.Contains([]status.Goal{status.Verified, status.Delivered, status.Upgraded}, status.Goal(o.goal)):
+		return usageErrorf("--for is %q, but must be verified, delivered or upgraded", o.goal)
+	case o.goal != "" && !o.wait:
+		return usageErrorf("--for needs --wait")
 	case selectorErr != nil:
 		return usageErrorf("--selector: %w", selectorErr)
 	}

@@ -49,7 +49,7 @@ func (st *story) writeEnv() error {
 		return err
 	}
 	path := filepath.Dir(latchkey)
-	if kubectl, err := programs.Find("kubectl"); err == nil {
+	if kubectl, err := programs.Find("kubectl"); err == nil && strings.HasPrefix(kubectl, programs.Root()) {
 		path += ":" + filepath.Dir(kubectl)
 	}
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

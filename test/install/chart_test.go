@@ -219,7 +219,7 @@ monitoring: {alerts: true, labels: {release: p}, readers: [{namespace: m, name: 
 	for path, want := range map[string]string{
 		"Deployment spec.replicas":                                                          `3`,
 		"Deployment spec.template.metadata.annotations":                                     `{"a":"true"}`,
-		"Deployment spec.template.metadata.labels":                                          `{"app.kubernetes.io/instance":"east","app.kubernetes.io/name":"latchkey","team":"keys"}`,
+		"Deployment spec.template.metadata.labels":                                          `{"app.kubernetes.io/instance":"east","app.kubernetes.io/name":"latchkey-east","team":"keys"}`,
 		"Deployment " + pod + "containers.0.image":                                          `"r.example.com:5000/a:1.10"`,
 		"Deployment " + pod + "containers.0.[args.3,args.4,args.5]":                         `["--leader-elect-id=latchkey-east","--namespace=a,123","--tls-cipher-suites=a, b: #c"]`,
 		"Deployment " + pod + "containers.0.env.#.value":                                    `["1GiB","*.a,{{ b }}"]`,
@@ -248,6 +248,7 @@ func TestTheChartRefusesABadValueByName(t *testing.T) {
 		"replicaCount=3": "replicaCount", "replicas=0": "replicas", "namespaces=team-a": "namespaces", "namespaces={Team_A}": "namespaces",
 		"image.repository=a.example.com/b:v1": "repository", "extensionName=a.b": "extensionName", "goMemLimit=700Mi": "goMemLimit",
 		"extraArgs={--namespace=a}": "Use the value namespaces", "monitoring.servicemonitor=true": "servicemonitor",
+		"certificate=null": "missing property", "networkPolicy.clusterAPINamespace=null": "clusterAPINamespace",
 	}
 	for _, value := range slices.Sorted(maps.Keys(bad)) {
 		_, err := helm(t, "template", "charts/latchkey", "--set", value)

@@ -62,7 +62,7 @@ func (b *helmBed) testDoctor(t *testing.T) {
 			})
 		}
 	)
-	doctor(t, b.Sandbox, 0, "8 ok, 0 failed, 0 unchecked")
+	doctor(t, b.Sandbox, 0, "9 ok, 0 failed, 0 unchecked")
 
 	t.Run("a patch that is not last, and missing gates", func(t *testing.T) {
 		class(t, func(c *clusterv1.ClusterClass) {
@@ -119,7 +119,8 @@ func (b *helmBed) testDoctor(t *testing.T) {
 		other, err := testregistry.NewCA()
 		must(t, err)
 		secret(t, func(s *corev1.Secret) {
-			s.Data[corev1.TLSCertKey] = issue(t, other, "latchkey-blue.platform.svc")[corev1.TLSCertKey]
+			s.Data = issue(t, other, "latchkey-blue.platform.svc")
+			s.Data["ca.crt"] = b.ca.PEM()
 		})
 		doctor(t, b.Sandbox, 1, "unknown authority")
 	})
@@ -136,13 +137,15 @@ func (b *helmBed) testDoctor(t *testing.T) {
 	t.Run("a second release for the same namespaces", func(t *testing.T) {
 		b.upgrade(t, "green", blue.Namespace)
 		doctor(t, b.Sandbox, 1, "It and ExtensionConfig "+blue.Name+" both write to the Clusters in "+team)
+		b.upgrade(t, "green", blue.Namespace, "--set", "namespaces={empty}")
+		doctor(t, b.Sandbox, 1, "one of them serves all namespaces")
 		b.helm(t, "uninstall", "green", "-n", blue.Namespace)
 	})
 	t.Run("a caller who may read nothing", func(t *testing.T) {
 		doctorWith(t, b.Sandbox, []string{"--as=nobody", "-o", "json"}, 1, `"result": "FAILED"`, "could not be checked")
 	})
 
-	doctor(t, b.Sandbox, 0, "8 ok, 0 failed, 0 unchecked")
+	doctor(t, b.Sandbox, 0, "9 ok, 0 failed, 0 unchecked")
 	classes, configs := &clusterv1.ClusterClassList{}, &runtimev1.ExtensionConfigList{}
 	must(t, errors.Join(b.Client.List(t.Context(), classes), b.Client.List(t.Context(), configs)))
 	if len(classes.Items) != 1 || len(configs.Items) != 1 {
@@ -152,7 +155,8 @@ func (b *helmBed) testDoctor(t *testing.T) {
 
 func TestDoctorFindsWhatClusterAPILacks(t *testing.T) {
 	s := sandboxtest.Start(t, sandbox.Options{NoLatchkey: true, NoSimulator: true, CAPIGates: "ClusterTopology=false,RuntimeSDK=false"})
-	doctor(t, s, 1, "Set ClusterTopology=true", "Set RuntimeSDK=true", "No ExtensionConfig registers it")
+	doctor(t, s, 1, "ClusterTopology of capi-controller-manager: It is off", "ClusterTopology of capi-kubeadm-control-plane-controller-manager: It is off",
+		"Set RuntimeSDK=true", "No ExtensionConfig registers it")
 
 	s = sandboxtest.Shared(t)
 	doctor(t, s, 1, "Its webhooks are not registered")

@@ -59,12 +59,13 @@ func (s *Sandbox) providers() []provider {
 		return append(flags, "--feature-gates="+gates, "--health-addr=0", "--diagnostics-address=0", "--insecure-diagnostics",
 			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
 	}
+	gates := cmp.Or(s.options.CAPIGates, "ClusterTopology=true,RuntimeSDK=true")
 	old, both := []string{"v1beta1"}, []string{"v1beta1", "v1beta2"}
 	providers := []provider{
 		{
 			name: "cluster-api", module: module, config: coreConfig, program: capiProgram("core"),
 			// The preflight checks wait 15 seconds at a time for a control plane that is ready in one.
-			flags: capi(cmp.Or(s.options.CAPIGates, "ClusterTopology=true,RuntimeSDK=true")+",MachinePool=true,MachineSetPreflightChecks=false",
+			flags: capi(gates+",MachinePool=true,MachineSetPreflightChecks=false",
 				// On a busy machine, fifty workers each make one another's requests time out, and then repeat them.
 				"--clustertopology-concurrency=3", "--cluster-concurrency=3", "--machinedeployment-concurrency=3",
 				"--machineset-concurrency=3", "--machine-concurrency=6"),
@@ -77,7 +78,7 @@ func (s *Sandbox) providers() []provider {
 			name: "control-plane-kubeadm", module: module, config: "controlplane/kubeadm/config", contracts: both,
 			// It would look for etcd on the machines, so it serves its webhooks and reconciles nothing.
 			program: capiProgram("kubeadm-control-plane"),
-			flags:   capi("ClusterTopology=true,KubeadmBootstrapFormatIgnition=true", "--watch-filter=nothing", "--namespace=kube-public"),
+			flags:   capi(gates+",KubeadmBootstrapFormatIgnition=true", "--watch-filter=nothing", "--namespace=kube-public"),
 		},
 		{name: "infrastructure-azure", module: published.CAPZ, config: "config", contracts: old},
 		{name: "infrastructure-openstack", module: published.CAPO, config: "config", contracts: old},

@@ -33,7 +33,7 @@ import (
 type Options struct {
 	// NoCAPI leaves out Cluster API's managers and every webhook. The CRDs stay.
 	NoCAPI bool
-	// CAPIGates replaces the core manager's feature gates ClusterTopology and RuntimeSDK, which are on by default.
+	// CAPIGates replaces the managers' feature gates ClusterTopology and RuntimeSDK, which are on by default.
 	CAPIGates string
 	// CAPIEnv is added to the managers' environment.
 	CAPIEnv []string

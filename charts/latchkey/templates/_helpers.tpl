@@ -16,8 +16,9 @@
 {{ .Values.certificate.secretName | default (print (include "latchkey.name" .) "-serving-cert") }}
 {{- end }}
 
+{{/* The manifests in config select by the name alone, so a release beside them must have another. */}}
 {{- define "latchkey.selector" -}}
-app.kubernetes.io/name: latchkey
+app.kubernetes.io/name: {{ include "latchkey.name" . }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 

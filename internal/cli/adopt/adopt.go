@@ -33,7 +33,7 @@ const (
 type Options struct {
 	// Remove takes the patch and the gates out.
 	Remove bool
-	// Extension is the name of the ExtensionConfig that a new patch calls. Default: latchkey.
+	// Extension is the name of the ExtensionConfig that the patch must call. Default: latchkey for a new patch, and any for one that is there.
 	Extension string
 }
 
@@ -149,7 +149,7 @@ func (o Options) edit(d *document, class *yaml.Node) error {
 		if at < len(patches)-1 {
 			d.moveLast(get(spec, patchesKey), at)
 		}
-		return checkPatch(patches[at], handlerFields(class))
+		return o.checkPatch(patches[at], handlerFields(class))
 	case slices.ContainsFunc(patches, func(p *yaml.Node) bool { return text(get(p, "name")) == v1alpha1.ExtensionName }):
 		return fmt.Errorf("it has a patch named %s that does not call %s. Rename or remove that patch", v1alpha1.ExtensionName, v1alpha1.GeneratePatchesHandler)
 	default:
@@ -207,10 +207,13 @@ func (o Options) patch(class *yaml.Node) item {
 	return item{{key: "name", value: v1alpha1.ExtensionName}, {key: "external", nested: external}}
 }
 
-func checkPatch(patch *yaml.Node, fields item) error {
+func (o Options) checkPatch(patch *yaml.Node, fields item) error {
 	for _, f := range fields {
-		if !strings.HasPrefix(text(get(patch, "external", f.key)), f.value+".") {
+		switch extension, ok := strings.CutPrefix(text(get(patch, "external", f.key)), f.value+"."); {
+		case !ok:
 			return fmt.Errorf("its patch %s must have a %s that starts with %q. Add it, or run \"latchkey adopt --remove\" first", text(get(patch, "name")), f.key, f.value+".")
+		case o.Extension != "" && extension != o.Extension:
+			return fmt.Errorf("its patch %s calls another ExtensionConfig. To move the class, end its three handlers' names with .%s", text(get(patch, "name")), o.Extension)
 		}
 	}
 	return nil

@@ -5,7 +5,9 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,7 +15,10 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 )
 
-const capi = "Cluster API"
+const (
+	capi        = "Cluster API"
+	coreManager = "capi-controller-manager"
+)
 
 // checkVersion returns whether there is a Cluster API to ask further.
 func (d *doctor) checkVersion(ctx context.Context) bool {
@@ -32,7 +37,7 @@ func (d *doctor) checkVersion(ctx context.Context) bool {
 	return true
 }
 
-// checkFeatureGates asks Cluster API's own webhooks, which refuse these two kinds while their gate is off.
+// checkFeatureGates asks Cluster API's own webhooks, which refuse these kinds while their gate is off.
 // That holds wherever a distribution runs the manager, and however it passes the flags.
 func (d *doctor) checkFeatureGates(ctx context.Context, namespace string) {
 	const name = "latchkey-doctor-"
@@ -42,15 +47,27 @@ func (d *doctor) checkFeatureGates(ctx context.Context, namespace string) {
 	template := clusterv1.ClusterClassTemplateReference{APIVersion: "latchkey.invalid/v1", Kind: "DryRunTemplate", Name: "none"}
 	class.Spec.Infrastructure.TemplateRef, class.Spec.ControlPlane.TemplateRef = template, template
 
+	controlPlane := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "KubeadmControlPlaneTemplate",
+		"metadata": map[string]any{"generateName": name, "namespace": namespace},
+		"spec":     map[string]any{"template": map[string]any{"metadata": map[string]any{"labels": map[string]any{"dry": "run"}}}},
+	}}
+
 	for _, gate := range []struct {
-		name   string
-		object client.Object
-	}{{"RuntimeSDK", config}, {"ClusterTopology", class}} {
-		subject := "feature gate " + gate.name
+		name, manager string
+		object        client.Object
+	}{
+		{"RuntimeSDK", coreManager, config},
+		{"ClusterTopology", coreManager, class},
+		{"ClusterTopology", "capi-kubeadm-control-plane-controller-manager", controlPlane},
+	} {
+		subject := "feature gate " + gate.name + " of " + gate.manager
 		switch err := d.client.Create(ctx, gate.object, client.DryRunAll); {
+		case gate.object == controlPlane && meta.IsNoMatchError(err):
+			// A fleet on RKE2 or AKS needs no such provider.
 		case err != nil && strings.Contains(err.Error(), gate.name+" feature flag is enabled"):
-			d.report(Failed, subject, "It is off. Set %s=true in --feature-gates of the Deployment capi-controller-manager.", gate.name)
-		case apierrors.IsForbidden(err):
+			d.report(Failed, subject, "It is off. Set %s=true in --feature-gates of that Deployment.", gate.name)
+		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 			d.report(Unchecked, subject, "It is found by a dry run, which was refused: %v", err)
 		case err != nil:
 			d.unread(subject, err)

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/cert"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -44,8 +44,8 @@ func (d *doctor) checkCertificate(ctx context.Context, i *installation) {
 		}
 		if served := secret.Data[corev1.TLSCertKey]; served != nil {
 			config := i.config.Spec.ClientConfig
-			if expires, err := verify(served, config.CABundle, config.Service.Name+"."+config.Service.Namespace+".svc", d.now); err != nil {
-				d.report(Failed, "Secret "+key.String(), "%v. Issue it again, or see why cert-manager has not: kubectl -n %s describe certificates", err, key.Namespace)
+			if expires, err := verify(served, secret.Data[corev1.TLSPrivateKeyKey], config.CABundle, config.Service.Name+"."+config.Service.Namespace+".svc", d.now); err != nil {
+				d.report(Failed, "Secret "+key.String(), "%v. Issue it again. If it is cert-manager's, run: kubectl -n %s describe certificates", err, key.Namespace)
 			} else {
 				d.report(Passed, "Secret "+key.String(), "Cluster API trusts its certificate, until %s.", expires.Format(time.DateOnly))
 			}
@@ -62,7 +62,7 @@ func (d *doctor) readSecret(ctx context.Context, key client.ObjectKey, use strin
 	case err == nil:
 		return secret
 	case apierrors.IsNotFound(err):
-		d.report(Failed, "Secret "+key.String(), "It does not exist, but %s. Create it, or see why cert-manager has not: kubectl -n %s describe certificates", use, key.Namespace)
+		d.report(Failed, "Secret "+key.String(), "It does not exist, but %s. Create it. If it is cert-manager's, run: kubectl -n %s describe certificates", use, key.Namespace)
 	default:
 		d.unread("Secret "+key.String(), err)
 	}
@@ -70,17 +70,17 @@ func (d *doctor) readSecret(ctx context.Context, key client.ObjectKey, use strin
 }
 
 // verify returns when the first certificate on the way to the CA expires.
-func verify(served, ca []byte, host string, now time.Time) (expires time.Time, err error) {
-	certificates, err := cert.ParseCertsPEM(served)
+func verify(served, key, ca []byte, host string, now time.Time) (expires time.Time, err error) {
+	pair, err := tls.X509KeyPair(served, key)
 	if err != nil {
-		return expires, fmt.Errorf("Its %s cannot be read: %w", corev1.TLSCertKey, err)
+		return expires, fmt.Errorf("Its %s and %s are not a certificate with its key: %w", corev1.TLSCertKey, corev1.TLSPrivateKeyKey, err)
 	}
 	options := x509.VerifyOptions{DNSName: host, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 	if !options.Roots.AppendCertsFromPEM(ca) {
 		return expires, errors.New("The ExtensionConfig has no CA in its caBundle to trust this certificate by")
 	}
 	options.Intermediates.AppendCertsFromPEM(served)
-	chains, err := certificates[0].Verify(options)
+	chains, err := pair.Leaf.Verify(options)
 	if err != nil {
 		return expires, fmt.Errorf("Cluster API would refuse its certificate: %w", err)
 	}

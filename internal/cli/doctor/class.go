@@ -77,7 +77,7 @@ func (c classCheck) checkPatch(served *installation) {
 	}
 	external := c.patch.External
 	if served == nil {
-		c.fail("It calls the ExtensionConfig %q, which does not exist. Install Latchkey under that name, or give the right one to: latchkey adopt --extension", extensionOf(external.GeneratePatchesExtension))
+		c.fail("It calls the ExtensionConfig %q, which does not exist. Install Latchkey under that name, or end the handlers' names with the one that it has.", extensionOf(external.GeneratePatchesExtension))
 		return
 	}
 	for _, handler := range []struct{ field, name, v1 string }{
@@ -152,7 +152,7 @@ func (c classCheck) checkNamespaces(f *fleet, served *installation, sources sets
 		c.fail("The namespaceSelector of %s leaves out %s, where the class or its Clusters are. Select them, or add them to the chart's value namespaces.", served, problem.List(left))
 	}
 	if served.deployment == nil {
-		c.report(Unchecked, c.subject, "Whether --namespace has its namespaces is not known, since the Deployment of %s was not found.", served)
+		c.report(Unchecked, c.subject, "Latchkey's pods may not watch its namespaces. That cannot be told without the Deployment of %s.", served)
 	} else if left := slices.DeleteFunc(sets.List(called.Union(sources)), served.watches); len(left) > 0 {
 		c.fail("The --namespace of Deployment %s leaves out %s, where the class, its Clusters or their sources are. Add them there, or to the chart's value namespaces.",
 			client.ObjectKeyFromObject(served.deployment), problem.List(left))

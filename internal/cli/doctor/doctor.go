@@ -1,4 +1,4 @@
-// Package doctor checks that a management cluster is set up for Latchkey. It reads, and it makes two dry runs.
+// Package doctor checks that a management cluster is set up for Latchkey. It reads, and it makes dry runs.
 package doctor
 
 import (
@@ -46,7 +46,7 @@ func (all Findings) Text() string {
 	for _, f := range all {
 		fmt.Fprintf(&text, "%-9s  %s: %s\n", f.Result, f.Subject, f.Message)
 	}
-	fmt.Fprintf(&text, "\n%d ok, %d failed, %d unchecked.\n", all.Count(Passed), all.Count(Failed), all.Count(Unchecked))
+	fmt.Fprintf(&text, "\n%d ok, %d failed, %d unchecked. That is the set-up. For the Clusters themselves, run: latchkey status -A\n", all.Count(Passed), all.Count(Failed), all.Count(Unchecked))
 	return text.String()
 }
 

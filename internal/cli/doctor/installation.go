@@ -155,9 +155,16 @@ func (d *doctor) checkScope(f *fleet, i *installation, earlier []*installation) 
 		d.report(Failed, i.String(), "Its namespaceSelector selects %s, which its --namespace lacks, so it holds every Cluster there. Make the two agree.", problem.List(unseen))
 	}
 	for _, other := range earlier {
+		if other.deployment == nil || other.deployment.UID == i.deployment.UID {
+			continue
+		}
+		// Two installations may share a namespace that has only classes and sources.
 		both := slices.DeleteFunc(sets.List(f.inUse), func(namespace string) bool { return !i.watches(namespace) || !other.watches(namespace) })
-		if other.deployment != nil && other.deployment.UID != i.deployment.UID && len(both) > 0 {
+		switch {
+		case len(both) > 0:
 			d.report(Failed, i.String(), "It and %s both write to the Clusters in %s. Give each installation namespaces of its own.", other, problem.List(both))
+		case len(i.namespaces) == 0 || len(other.namespaces) == 0:
+			d.report(Failed, i.String(), "It is installed beside %s, and one of them serves all namespaces. Give each installation namespaces of its own.", other)
 		}
 	}
 }

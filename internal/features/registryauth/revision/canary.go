@@ -256,7 +256,7 @@ func (s *State) startCanary(t *trial, all []*trial, fleet *Fleet, now time.Time)
 	if len(steps) == 0 || !checked && len(t.Passed) > 0 {
 		return true
 	}
-	t.Waiting = fmt.Sprintf("It waits for a canary, but no %s node that could be one is ready and has a running updater, such as %s. Repair or remove it.", steps[0][0].OS, steps[0][0].Name)
+	t.Waiting = fmt.Sprintf("It waits for a canary, but no %s node that could be one is ready and has a running updater, such as %s. If that lasts, repair or remove it.", steps[0][0].OS, steps[0][0].Name)
 	// The stable revision may be what keeps them from being ready, unless a node has pulled with it.
 	for _, p := range t.pools {
 		if p.Running != "" && !s.Revisions[p.Running].Pulled {
