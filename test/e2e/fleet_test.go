@@ -68,7 +68,11 @@ func TestVariablesMoveToTheClassWithoutARolloutAndABadDefaultOpensNothing(t *tes
 	must(t, c.Unchanged(ctx, before))
 
 	setDefaults(check + "\nmode: Never")
-	wait(clusterv1.ClusterTopologyReconciledCondition, metav1.ConditionFalse, "defaults.pullCheck", "pullCheck.mode")
+	wait(clusterv1.ClusterTopologyReconciledCondition, metav1.ConditionFalse, v1alpha1.GeneratePatchesHandler)
+	// Before v1.14, Cluster API keeps a hook's refusal to its log.
+	if sandbox.CAPIVersion() == "" {
+		wait(clusterv1.ClusterTopologyReconciledCondition, metav1.ConditionFalse, "defaults.pullCheck", "pullCheck.mode")
+	}
 	wait(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionFalse, "defaults.pullCheck", "pullCheck.mode")
 	setDefaults(check)
 	wait(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)
