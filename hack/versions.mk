@@ -2,9 +2,9 @@
 OLDER_CAPI ?= v1.12.10 v1.13.6
 TOO_OLD_CAPI ?= v1.11.5
 
-# An upgrade is held and released, with and without the readiness gate; a rotation replaces no machine, with and without
-# live delivery; a bad source holds creation; and a class's defaults reach every hook.
-VERSION_SCENARIOS := TestAHeldUpgrade|TestWithoutTheReadinessGate|TestTheSkipAnnotation|TestNoChangeToRegistrySettings|TestARunningClusterAdoptsLive|TestABadSourceHoldsCreation|TestVariablesMoveToTheClass|TestAControlPlaneWithARevokedLogin
+# An upgrade is held and released; in the demo, a readiness gate stops a rollout; a rotation replaces no machine, with and
+# without live delivery; a bad source holds creation; a class's defaults reach every hook; and the advice can be run.
+VERSION_SCENARIOS := TestTheDemoTells|TestAHeldUpgrade|TestWithoutTheReadinessGate|TestTheSkipAnnotation|TestNoChangeToRegistrySettings|TestARunningClusterAdoptsLive|TestABadSourceHoldsCreation|TestVariablesMoveToTheClass|TestAControlPlaneWithARevokedLogin
 
 .PHONY: test-versions
 
@@ -12,7 +12,7 @@ test-versions: $(addprefix .cache/bin/capi-core-,$(OLDER_CAPI) $(TOO_OLD_CAPI)) 
 	@hack/programs.sh etcd kube-apiserver kube-controller-manager kubectl
 	@for version in $(OLDER_CAPI); do \
 		echo "Cluster API $$version"; \
-		CI=true SANDBOX_CAPI=$$version go test -count=1 -timeout=20m -p=1 -parallel=$(TESTS_AT_ONCE) -run '^($(VERSION_SCENARIOS))' ./test/e2e ./test/e2e/rotations || exit; \
+		CI=true SANDBOX_CAPI=$$version go test -count=1 -timeout=20m -p=1 -parallel=$(TESTS_AT_ONCE) -run '^($(VERSION_SCENARIOS))' ./test/e2e ./test/e2e/rotations ./test/demo || exit; \
 	done
 	CI=true SANDBOX_CAPI=$(TOO_OLD_CAPI) go test -count=1 -timeout=20m -run '^TestAClusterAPIThatCannotHold' ./test/e2e
 

@@ -75,7 +75,8 @@ func TestTheAlertsAndTheDashboardUseOnlyMetricsAndLabelsThatExist(t *testing.T) 
 	if len(alerts) == 0 || len(targets) == 0 {
 		t.Fatalf("there are %d alerts and %d queries", len(alerts), len(targets))
 	}
-	served, queries := servedMetrics(), append(alerts, gjson.GetBytes(dashboard, `templating.list.#(type=="query").query`).Str)
+	served, queries := servedMetrics(), alerts
+	queries = append(queries, gjson.GetBytes(dashboard, `templating.list.#(type=="query").query`).Str)
 	for _, target := range targets {
 		queries = append(queries, target.Get("expr").Str+" "+target.Get("legendFormat").Str)
 	}

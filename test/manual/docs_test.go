@@ -31,9 +31,10 @@ func TestEveryYAMLExampleInTheManualIsValid(t *testing.T) {
 		page := read(t, path)
 		for _, block := range Blocks(page, "ya?ml") {
 			found++
+			before, _, _ := strings.Cut(page, block)
 			for document := range strings.SplitSeq(block, "\n---\n") {
 				if err := validate(t.Context(), document); err != nil {
-					t.Errorf("%s:%d: %v", path, 1+strings.Count(page[:strings.Index(page, block)], "\n"), err)
+					t.Errorf("%s:%d: %v", path, 1+strings.Count(before, "\n"), err)
 				}
 			}
 		}
