@@ -64,7 +64,7 @@ func (d *doctor) checkFeatureGates(ctx context.Context, namespace string) {
 		subject := "feature gate " + gate.name + " of " + gate.manager
 		switch err := d.client.Create(ctx, gate.object, client.DryRunAll); {
 		case gate.object == controlPlane && meta.IsNoMatchError(err):
-			// A fleet on RKE2 or AKS needs no such provider.
+			// A fleet with other control planes needs no such provider.
 		case err != nil && strings.Contains(err.Error(), gate.name+" feature flag is enabled"):
 			d.report(Failed, subject, "It is off. Set %s=true in --feature-gates of that Deployment.", gate.name)
 		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
