@@ -37,7 +37,7 @@ sandbox: sandbox-tools ## Keep a management cluster up, for docs/tutorial.md
 	@echo "Building the sandbox" && go build -o bin/demo ./test/demo
 	@exec bin/demo -stay
 
-test: tools lint verify test-race test-all ## Lint, and run every test
+test: tools lint verify test-all ## Lint, and run every test
 
 test-unit: ## Run the tests that need only Go
 	go test -short ./...
@@ -54,6 +54,7 @@ test-all: tools
 # One scenario for each controller.
 RACE_SCENARIOS := TestOnePullSecretReaches|TestAWrongPassword|TestTheRegistryCheck|TestTheSkipAnnotation|TestCloudConfigIsDeliveredRepaired|TestEachCalico
 
+# This is not part of "make test", because it compiles every package again.
 # The model test is slow under the detector, and shares nothing between goroutines.
 test-race: tools ## Run the unit tests, and each controller in the sandbox, under the race detector
 	@if [ -z "$$CI" ] && ! command -v "$$(go env CC)" >/dev/null; then echo "Skipping the race detector: it needs a C compiler."; exit; fi; \

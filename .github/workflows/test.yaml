@@ -31,7 +31,11 @@ jobs:
     - name: make test, as root for the real kubelet
       run: sudo env "PATH=$PATH" bash .ci/run
 
-  versions:
+  scenarios:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-versions, test-race]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -43,7 +47,7 @@ jobs:
       with:
         micromamba-version: 2.3.0-0
         init-shell: none
-    - run: make test-versions
+    - run: sudo env "PATH=$PATH" bash .ci/run ${{ matrix.target }}
 
   windows-installer:
     runs-on: windows-2022
