@@ -48,12 +48,20 @@ func VersionOf(patch *clusterv1.ClusterClassPatch) int {
 	return PatchVersion(patch.Name, patch.External.GeneratePatchesExtension, patch.External.DiscoverVariablesExtension)
 }
 
-// DefaultsOf returns the defaults in the settings of the class's patch.
-func DefaultsOf(class *clusterv1.ClusterClass) (defaults.Defaults, error) {
+// PatchOf returns Latchkey's patch in the class, or nil.
+func PatchOf(class *clusterv1.ClusterClass) *clusterv1.ClusterClassPatch {
 	for i := range class.Spec.Patches {
 		if patch := &class.Spec.Patches[i]; VersionOf(patch) > 0 {
-			return defaults.Of(patch.External.Settings)
+			return patch
 		}
+	}
+	return nil
+}
+
+// DefaultsOf returns the defaults in the settings of the class's patch.
+func DefaultsOf(class *clusterv1.ClusterClass) (defaults.Defaults, error) {
+	if patch := PatchOf(class); patch != nil {
+		return defaults.Of(patch.External.Settings)
 	}
 	return defaults.Of(nil)
 }
@@ -78,10 +86,8 @@ func optedIn(ctx context.Context, reader client.Reader, object *clusterv1.Cluste
 	if err := reader.Get(ctx, object.GetClassKey(), class, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, 0, readFailed(err, clusterv1.ClusterClassKind, object.GetClassKey())
 	}
-	for i := range class.Spec.Patches {
-		if version := VersionOf(&class.Spec.Patches[i]); version > 0 {
-			return class, version, nil
-		}
+	if patch := PatchOf(class); patch != nil {
+		return class, VersionOf(patch), nil
 	}
 	return class, 0, nil
 }

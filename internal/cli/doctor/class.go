@@ -19,16 +19,6 @@ import (
 
 const runAdopt = `Run "latchkey adopt" on the class`
 
-// patchOf returns Latchkey's patch, or nil.
-func patchOf(class *clusterv1.ClusterClass) *clusterv1.ClusterClassPatch {
-	for i := range class.Spec.Patches {
-		if patch := &class.Spec.Patches[i]; cluster.VersionOf(patch) > 0 {
-			return patch
-		}
-	}
-	return nil
-}
-
 func extensionOf(handler string) string {
 	_, name, _ := strings.Cut(handler, ".")
 	return name
@@ -48,7 +38,7 @@ func (d *doctor) checkClasses(ctx context.Context, f *fleet, installations map[s
 	for i := range f.classes {
 		class := &f.classes[i]
 		key := client.ObjectKeyFromObject(class)
-		c := classCheck{doctor: d, subject: "ClusterClass " + key.String(), class: class, patch: patchOf(class), clusters: f.clusters[key]}
+		c := classCheck{doctor: d, subject: "ClusterClass " + key.String(), class: class, patch: cluster.PatchOf(class), clusters: f.clusters[key]}
 		if c.patch == nil {
 			others = append(others, key.String())
 			continue

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
+	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/defaults"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
@@ -51,7 +52,7 @@ func (i *installation) selects(namespace labels.Set) bool {
 func (d *doctor) checkInstallations(ctx context.Context, f *fleet) map[string]*installation {
 	called := sets.New[string]()
 	for i := range f.classes {
-		if patch := patchOf(&f.classes[i]); patch != nil {
+		if patch := cluster.PatchOf(&f.classes[i]); patch != nil {
 			called.Insert(extensionOf(patch.External.GeneratePatchesExtension))
 		}
 	}
