@@ -100,6 +100,13 @@ func (w *Workload) OnPod(hook PodHook) {
 	w.podHooks = append(w.podHooks, hook)
 }
 
+// Wake has every simulated kubelet look at its pods again. Call it when a PodHook stops ignoring some.
+func (w *Workload) Wake() {
+	for _, n := range w.Nodes() {
+		w.wake(n.Name)
+	}
+}
+
 // Node returns the simulated node of that name, or nil. A Machine's node has the Machine's name.
 func (w *Workload) Node(name string) *Node {
 	w.nodesMu.Lock()

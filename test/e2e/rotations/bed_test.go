@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/features/pullcheck/proof"
@@ -55,7 +56,7 @@ type bed struct {
 	unchecked bool
 	// wave is its label, if it has one.
 	wave string
-	// stall makes kubelets ignore probes.
+	// stall makes kubelets ignore probes, until resume is called.
 	stall atomic.Bool
 
 	mu sync.Mutex
@@ -90,6 +91,12 @@ func newBedOn(t *testing.T, s *sandbox.Sandbox) *bed {
 		return b.stall.Load() && pod.Namespace == proof.Namespace, nil
 	})
 	return b
+}
+
+// resume ends a stall, also for the probes that began during it.
+func (b *bed) resume() {
+	b.stall.Store(false)
+	b.Workload.Wake()
 }
 
 func (b *bed) must(err error) {
@@ -200,6 +207,18 @@ func (b *bed) waitCanary(password string) (canary *sandbox.Node) {
 		return errors.New("no node holds the password")
 	})
 	return canary
+}
+
+// waitProbe waits until a probe has begun.
+func (b *bed) waitProbe() {
+	b.t.Helper()
+	sandboxtest.Eventually(b.t, "a probe", func() error {
+		pods := &corev1.PodList{}
+		if err := b.Workload.Client.List(b.t.Context(), pods, client.InNamespace(proof.Namespace)); err != nil || len(pods.Items) > 0 {
+			return err
+		}
+		return errors.New("there is no pod")
+	})
 }
 
 func (b *bed) wait(condition string, status metav1.ConditionStatus, fragments ...string) string {

@@ -93,7 +93,7 @@ spec:
   selector: {matchLabels: {topology.cluster.x-k8s.io/deployment-name: windows}}
   checks: {unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 1}]}`)))
 	b.wait(delivered, metav1.ConditionFalse, rejected, canary.Name)
-	b.stall.Store(false)
+	b.resume()
 	b.must(b.WaitSettled(ctx))
 	b.deliveryStays(rejected)
 	b.wantReached(fatal, 1)

@@ -108,7 +108,7 @@ func TestClustersThatTheFirstReleaseSetUpCarryOn(t *testing.T) {
 	t.Log("The rejection holds, and now keeps the typo from new machines too.")
 	refused.scale("windows", 3)
 	refused.wantReached(typo, 1)
-	trying.stall.Store(false)
+	trying.resume()
 	trying.must(canary.SetReady(ctx, true))
 	trying.waitAll("", good)
 	_, err = held.WaitHeld(ctx, "AfterClusterUpgrade", "outsider")
