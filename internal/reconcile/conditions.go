@@ -3,9 +3,12 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -63,13 +66,13 @@ func (p *Pass) write(ctx context.Context, o Outcome) error {
 	case Outcome{}:
 		return nil
 	case Absent:
-		return p.patchConditions(ctx, p.Cluster, func(latest *clusterv1.Cluster) bool {
+		return p.patchConditions(ctx, p.Cluster, condition.Type, func(latest *clusterv1.Cluster) bool {
 			return meta.RemoveStatusCondition(&latest.Status.Conditions, condition.Type)
 		})
 	}
 
 	turned := false
-	err := p.patchConditions(ctx, p.Cluster, func(latest *clusterv1.Cluster) bool {
+	err := p.patchConditions(ctx, p.Cluster, condition.Type, func(latest *clusterv1.Cluster) bool {
 		old := conditions.Get(latest, condition.Type)
 		turned = old == nil || old.Status != condition.Status || old.Reason != condition.Reason
 		if !turned && old.Message == condition.Message && old.ObservedGeneration == condition.ObservedGeneration {
@@ -95,11 +98,12 @@ func (e *Env) Event(object client.Object, kind, reason, action, note string) {
 	e.Recorder.Eventf(object, nil, kind, reason, action, "%s", truncate(note, maxEventNote))
 }
 
-// patchConditions locks on the resource version, because a patch replaces the whole list and Cluster
-// API writes to it too.
-func (e *Env) patchConditions(ctx context.Context, cluster *clusterv1.Cluster, change func(*clusterv1.Cluster) bool) error {
+// patchConditions changes one condition, in its place if it can. Otherwise it replaces the whole list, and locks on
+// the resource version, because Cluster API writes to that too.
+func (e *Env) patchConditions(ctx context.Context, cluster *clusterv1.Cluster, conditionType string, change func(*clusterv1.Cluster) bool) error {
 	latest := cluster
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	outdated := func(err error) bool { return apierrors.IsConflict(err) || IsTestFailure(err) }
+	err := retry.OnError(retry.DefaultRetry, outdated, func() error {
 		if latest == nil {
 			latest = &clusterv1.Cluster{}
 			if err := e.APIReader.Get(ctx, client.ObjectKeyFromObject(cluster), latest); err != nil {
@@ -111,12 +115,27 @@ func (e *Env) patchConditions(ctx context.Context, cluster *clusterv1.Cluster, c
 		if before.UID != cluster.UID || !change(after) {
 			return nil
 		}
-		return e.Client.Status().Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+		if inPlace := replaceCondition(before, after, conditionType); inPlace != nil && before == cluster {
+			patch = inPlace
+		}
+		return e.Client.Status().Patch(ctx, after, patch)
 	})
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("updating the conditions of Cluster %s/%s: %w", cluster.Namespace, cluster.Name, err)
 	}
 	return nil
+}
+
+// replaceCondition returns a patch that conflicts with no write to another condition. It is nil if the condition comes or goes.
+func replaceCondition(before, after *clusterv1.Cluster, conditionType string) JSONPatch {
+	at := slices.IndexFunc(before.Status.Conditions, func(c metav1.Condition) bool { return c.Type == conditionType })
+	wanted := conditions.Get(after, conditionType)
+	if at < 0 || wanted == nil {
+		return nil
+	}
+	path := "/status/conditions/" + strconv.Itoa(at)
+	return JSONPatch{{"test", "/metadata/uid", before.UID}, {"test", path, before.Status.Conditions[at]}, {"replace", path, wanted}}
 }
 
 func truncate(text string, limit int) string {
