@@ -66,6 +66,9 @@ func trim(cached any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Node:
 		object.Status.Images = nil
+	case *corev1.Pod:
+		object.Spec = corev1.PodSpec{NodeName: object.Spec.NodeName, NodeSelector: object.Spec.NodeSelector}
+		object.Status = corev1.PodStatus{Phase: object.Status.Phase, ContainerStatuses: object.Status.ContainerStatuses}
 	case *corev1.Secret:
 		object.Data = nil
 	case *clusterv1.Cluster:

@@ -8,7 +8,9 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,20 +23,19 @@ import (
 // RunUpdaters makes live delivery work on simulated nodes. The real DaemonSet controller creates the
 // pods, and each pod's script is played with that pod's own Secret and permissions. Call it once.
 func (w *Workload) RunUpdaters() error {
-	config := rest.CopyConfig(w.Config)
-	config.Impersonate.UserName = "system:serviceaccount:" + updater.Namespace + ":latchkey-updater"
-	reporter, err := client.New(config, client.Options{})
-	if err != nil {
-		return err
-	}
-	u := &updaters{workload: w, reporter: reporter, disks: map[*Node]*updaterDisk{}}
+	w.PlayUpdaters()
+	return w.RunDaemonSets("garbagecollector")
+}
+
+// PlayUpdaters is RunUpdaters for a caller that creates the pods itself, in any namespace.
+func (w *Workload) PlayUpdaters() {
+	u := &updaters{workload: w, disks: map[*Node]*updaterDisk{}}
 	w.OnPod(func(ctx context.Context, n *Node, pod *corev1.Pod) (bool, error) {
-		if pod.Namespace != updater.Namespace || pod.Status.Phase != corev1.PodRunning {
+		if pod.Spec.NodeSelector[updater.PoolLabel] == "" || pod.Status.Phase != corev1.PodRunning {
 			return false, nil
 		}
 		return true, u.play(ctx, n, pod)
 	})
-	return w.RunDaemonSets("garbagecollector")
 }
 
 // serveUpdaterImages lets the sandbox's registry stand for the public ones that have the updaters' default images.
@@ -54,10 +55,11 @@ func (s *Sandbox) serveUpdaterImages() error {
 
 type updaters struct {
 	workload *Workload
-	reporter client.Client
 
 	mu    sync.Mutex
 	disks map[*Node]*updaterDisk
+	// done holds the assignment that each pod has last carried out, by UID.
+	done sync.Map
 }
 
 // updaterDisk is what an updater keeps on its node.
@@ -68,7 +70,7 @@ type updaterDisk struct {
 
 func (u *updaters) play(ctx context.Context, n *Node, pod *corev1.Pod) error {
 	assignment := updater.ParseAssignment(pod.Annotations[updater.AssignmentAnnotation])
-	if assignment == (updater.Assignment{}) {
+	if done, _ := u.done.Load(pod.UID); assignment == (updater.Assignment{}) || assignment == done {
 		return nil
 	}
 	secret := &corev1.Secret{}
@@ -85,11 +87,26 @@ func (u *updaters) play(ctx context.Context, n *Node, pod *corev1.Pod) error {
 		}
 		result = updater.Done
 	}
-	patch, err := json.Marshal(corev1.ConfigMap{Data: map[string]string{string(pod.UID): fmt.Sprintf("%s %s %s %s", assignment, result, changed, message)}})
+	err := u.report(ctx, pod, fmt.Sprintf("%s %s %s %s", assignment, result, changed, message))
+	if u.done.Delete(pod.UID); err == nil && result == updater.Done {
+		u.done.Store(pod.UID, assignment)
+	}
+	return err
+}
+
+// report writes as the pod's ServiceAccount.
+func (u *updaters) report(ctx context.Context, pod *corev1.Pod, line string) error {
+	config := rest.CopyConfig(u.workload.Config)
+	config.Impersonate.UserName = "system:serviceaccount:" + pod.Namespace + ":" + pod.Spec.ServiceAccountName
+	api, err := corev1client.NewForConfig(config)
 	if err != nil {
 		return err
 	}
-	return u.reporter.Patch(ctx, &corev1.ConfigMap{ObjectMeta: updater.Meta(updater.ReportsConfigMap)}, client.RawPatch(types.MergePatchType, patch))
+	patch, err := json.Marshal(corev1.ConfigMap{Data: map[string]string{string(pod.UID): line}})
+	if err == nil {
+		_, err = api.ConfigMaps(pod.Namespace).Patch(ctx, updater.ReportsConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
 }
 
 func (u *updaters) install(n *Node, assignment updater.Assignment, bundle []byte) (changed string, err error) {

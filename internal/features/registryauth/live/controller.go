@@ -36,6 +36,8 @@ const (
 	restInterval = 10 * time.Minute
 	// gatherFor lets one pass serve the many events of a large pool.
 	gatherFor = time.Second
+	// updatersGatherFor is shorter, because each step of a rollout waits for it.
+	updatersGatherFor = 200 * time.Millisecond
 )
 
 // Condition is true on a Cluster whose nodes all hold what its sources give.
@@ -77,6 +79,8 @@ type memory struct {
 	// booted holds the digest of each Machine's bundle, under the salt that this digest of nothing stands for.
 	booted map[types.UID]string
 	salt   string
+	// sharedSeen is when the objects that all updaters share were last found in place.
+	sharedSeen time.Time
 }
 
 // Setup adds the controller to the manager.
@@ -155,9 +159,10 @@ func watches(updaters bool) []reconcile.Watch {
 		return all
 	}
 	ours := predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetNamespace() == updater.Namespace })
+	briefly := func(client.ObjectKey) time.Duration { return updatersGatherFor }
 	return append(all,
-		reconcile.Watch{Kind: &corev1.Pod{}, Predicates: []predicate.Predicate{ours}},
-		reconcile.Watch{Kind: &corev1.ConfigMap{}, Predicates: []predicate.Predicate{ours}},
+		reconcile.Watch{Kind: &corev1.Pod{}, Predicates: []predicate.Predicate{ours}, Wait: briefly},
+		reconcile.Watch{Kind: &corev1.ConfigMap{}, Predicates: []predicate.Predicate{ours}, Wait: briefly},
 		reconcile.Watch{Kind: &appsv1.DaemonSet{}, Predicates: []predicate.Predicate{ours, predicate.GenerationChangedPredicate{}}},
 	)
 }

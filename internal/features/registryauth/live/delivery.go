@@ -130,9 +130,13 @@ func (d *delivery) deliver(ctx context.Context) error {
 	return d.forgetRollout(ctx)
 }
 
-// assign updates the given pod, which must not be the cache's own.
 func (d *delivery) assign(ctx context.Context, pod *corev1.Pod, order updater.Assignment) error {
+	return d.annotate(ctx, pod, updater.AssignmentAnnotation, order.String())
+}
+
+// annotate updates the given pod, which must not be the cache's own.
+func (d *delivery) annotate(ctx context.Context, pod *corev1.Pod, name, value string) error {
 	before := pod.DeepCopy()
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, updater.AssignmentAnnotation, order.String())
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, name, value)
 	return client.IgnoreNotFound(d.workload.Patch(ctx, pod, client.MergeFrom(before)))
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -30,7 +31,11 @@ const (
 	attemptAnnotation = v1alpha1.Prefix + "attempt"
 )
 
+// deployShared looks only now and then, since a rollout makes many passes and no cache holds these objects.
 func (d *delivery) deployShared(ctx context.Context) error {
+	if d.Now.Sub(d.sharedSeen) < busyInterval {
+		return nil
+	}
 	for _, object := range updater.Shared() {
 		err := d.workload.Get(ctx, client.ObjectKeyFromObject(object), object)
 		if apierrors.IsNotFound(err) {
@@ -40,6 +45,7 @@ func (d *delivery) deployShared(ctx context.Context) error {
 			return err
 		}
 	}
+	d.sharedSeen = d.Now
 	return nil
 }
 
@@ -172,7 +178,7 @@ func (d *delivery) remove(ctx context.Context) (waiting string, err error) {
 		return fmt.Sprintf("Live delivery is off. Putting back the canary %s before the updaters are removed. If that lasts, delete its updater's pod.", problem.List(canaries)), nil
 	}
 	err = d.removeAll(ctx)
-	d.workload, d.pods = nil, nil
+	d.workload, d.pods, d.sharedSeen = nil, nil, time.Time{}
 	return "", err
 }
 

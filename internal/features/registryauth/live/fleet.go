@@ -101,7 +101,7 @@ func (d *delivery) readUpdaters(ctx context.Context) (err error) {
 		return err
 	}
 	d.pods = pods.Items
-	d.reports, err = d.readReports(ctx, d.pods)
+	d.reports, err = d.readReports(ctx)
 	return err
 }
 

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
@@ -79,21 +78,4 @@ func (d *delivery) patchNode(ctx context.Context, node *corev1.Node, change func
 		return nil, err
 	}
 	return patched, nil
-}
-
-// readReports also drops the reports of pods that have gone.
-func (d *delivery) readReports(ctx context.Context, pods []corev1.Pod) (map[string]string, error) {
-	exists := map[string]bool{}
-	for i := range pods {
-		exists[string(pods[i].UID)] = true
-	}
-	reports := &corev1.ConfigMap{ObjectMeta: updater.Meta(updater.ReportsConfigMap)}
-	if _, err := controllerutil.CreateOrPatch(ctx, d.workload, reports, func() error {
-		reports.Labels = updater.Labels()
-		maps.DeleteFunc(reports.Data, func(uid, _ string) bool { return !exists[uid] })
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	return reports.Data, nil
 }

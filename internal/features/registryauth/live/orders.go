@@ -48,7 +48,7 @@ func (d *delivery) wanted() map[*member]updater.Assignment {
 	return all
 }
 
-// orders returns the assignments that must change now.
+// orders returns the assignments that must change now. Each change to a pod brings another pass, for the next batch.
 //
 // Where containerd may be restarted, nodes go one at a time, and one that fails stops the rest.
 func orders(members []*member, wanted map[*member]updater.Assignment) map[*member]updater.Assignment {
@@ -59,12 +59,12 @@ func orders(members []*member, wanted map[*member]updater.Assignment) map[*membe
 		if !ok || order == m.assignment() {
 			continue
 		}
-		// A canary and its putting back are one node each, and must not queue behind a stuck one.
-		if order.Restart && order.Mode == updater.Final && m.assignment().Mode != updater.Trial {
-			if restarting || !m.ready() {
+		// A canary and its putting back are one node each, and must not queue behind the others.
+		if order.Mode == updater.Final && m.assignment().Mode != updater.Trial {
+			if len(changes) >= batch || order.Restart && (restarting || !m.ready()) {
 				continue
 			}
-			restarting = true
+			restarting = restarting || order.Restart
 		}
 		changes[m] = order
 	}
