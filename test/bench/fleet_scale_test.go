@@ -49,16 +49,7 @@ func BenchmarkFleet(b *testing.B) {
 	report(fmt.Sprintf("%d new Clusters derived and verified", len(list)), "%s", time.Since(start).Round(time.Second))
 	f.settle(still)
 
-	cpu := f.gauge("process_cpu_seconds_total")
-	time.Sleep(restPeriod)
-	cpu = f.gauge("process_cpu_seconds_total") - cpu
-	writes := f.take().writes()
-	judge(b, "writes at rest", "0", len(writes) == 0, "%d in %s", writes.total(), restPeriod)
-	report("CPU at rest", "%.0f millicores", 1000*cpu/restPeriod.Seconds())
-	atRest, _ := f.resident()
-	f.saveProfiles("fleet")
-	report("live heap, stacks and goroutines at rest", "%.0f MiB, %.0f MiB, %.0f",
-		f.gauge("go_gc_heap_live_bytes")/(1<<20), f.gauge("go_memstats_stack_inuse_bytes")/(1<<20), f.gauge("go_goroutines"))
+	atRest := f.judgeRest(b, "fleet")
 
 	// The names are in the cache, which shows that the search would find the data.
 	if f.occurrences("unrelated-0") == 0 {
@@ -67,17 +58,45 @@ func BenchmarkFleet(b *testing.B) {
 	found := f.occurrences(unrelated, base64.StdEncoding.EncodeToString([]byte(unrelated)))
 	judge(b, "unrelated Secrets' data in memory", "none", found == 0, "%d traces", found)
 
-	took := f.rotate(list, "second-password")
-	count, err := checkOneWriteEach(list, f.settle(still).management)
+	var r rotation
+	f.profileCPU("rotation", func() { r = f.recordRotation(list) })
+	count, err := checkOneWriteEach(list, r.calls.management)
 	if err != nil {
 		b.Log(err)
 	}
-	judge(b, fmt.Sprintf("rotating a Secret that %d Clusters share", len(list)), "one write per derived Secret", err == nil, "%d writes, %s", count, took.Round(time.Second))
-	f.awaitVerified(list...)
+	judge(b, fmt.Sprintf("rotating a Secret that %d Clusters share", len(list)), "one write per derived Secret", err == nil, "%d writes, %s", count, r.derived.Round(time.Second))
 
 	_, peak := f.resident()
 	judge(b, fmt.Sprintf("resident memory, %d Clusters and %d Secrets", len(list), 10**size), "at most 768 MiB", peak <= 768, "%.0f MiB at its peak, %.0f at rest", peak, atRest)
 	judge(b, "connections to Clusters that did not opt in", "0", outsiders.Connections() == 0, "%d", outsiders.Connections())
+
+	f.latchkey.Kill()
+	plain := f.replay(r)
+	judge(b, "that rotation until all are verified again, against a plain client", "at most 2x", ratio(r.took, plain) <= 2,
+		"%.2fx (%s against %s, for %d writes)", ratio(r.took, plain), r.took.Round(time.Second), plain.Round(time.Second), len(r.management)+len(r.workload))
+
+	few, list := newFleet(b), members("member", max(*size/100, 1))
+	few.add(list...)
+	few.start()
+	few.awaitVerified(list...)
+	fewer := few.recordRotation(list).logins
+	judge(b, "registry requests with its new login", "no more than for a hundredth of the Clusters", r.logins > 0 && r.logins <= fewer, "%d against %d", r.logins, fewer)
+}
+
+// judgeRest watches a fleet that has nothing to do, and returns its resident memory.
+func (f *fleet) judgeRest(b *testing.B, name string) (resident float64) {
+	b.Helper()
+	cpu := f.gauge("process_cpu_seconds_total")
+	time.Sleep(restPeriod)
+	cpu = f.gauge("process_cpu_seconds_total") - cpu
+	writes := f.take().writes()
+	judge(b, name+": writes at rest", "0", len(writes) == 0, "%d in %s", writes.total(), restPeriod)
+	report(name+": CPU at rest", "%.0f millicores", 1000*cpu/restPeriod.Seconds())
+	resident, _ = f.resident()
+	f.saveProfiles(name)
+	report(name+": live heap, stacks and goroutines at rest", "%.0f MiB, %.0f MiB, %.0f",
+		f.gauge("go_gc_heap_live_bytes")/(1<<20), f.gauge("go_memstats_stack_inuse_bytes")/(1<<20), f.gauge("go_goroutines"))
+	return resident
 }
 
 type verification struct {

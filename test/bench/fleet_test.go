@@ -28,7 +28,6 @@ import (
 )
 
 const (
-	user          = "fleet"
 	firstPassword = "first-password"
 	probeImage    = "fleet/probe:1"
 	// shippedMemoryLimit is that of config/manager.
@@ -49,6 +48,8 @@ type fleet struct {
 	managementFront, workloadFront *front
 	// profiler is the address of Latchkey's pprof.
 	profiler string
+	// flags are added to Latchkey's.
+	flags []string
 }
 
 // newFleet does not start Latchkey, so that its work can be timed from a full management cluster.
@@ -85,8 +86,16 @@ func (f *fleet) secrets() *sandbox.Cluster {
 // setPassword changes the Secret that all members share. The nodes' old password keeps working.
 func (f *fleet) setPassword(password string) {
 	f.t.Helper()
-	f.sandbox.Registry.AddLogin(user, password)
-	must(f.t, f.secrets().PutPullSecret(f.t.Context(), "pull-secret", f.sandbox.Registry.Addr(), user, password))
+	f.sandbox.Registry.AddLogin(userOf(password), password)
+	must(f.t, f.secrets().PutPullSecret(f.t.Context(), "pull-secret", f.sandbox.Registry.Addr(), userOf(password), password))
+}
+
+// userOf gives each password a user of its own, by which the registry's log tells them apart.
+func userOf(password string) string { return strings.TrimSuffix(password, "-password") }
+
+// loginsTried counts the registry's requests with that password. Without live delivery, no node has any but the first.
+func (f *fleet) loginsTried(password string) int {
+	return len(slices.DeleteFunc(f.sandbox.Registry.Requests(), func(r testregistry.Request) bool { return r.User != userOf(password) }))
 }
 
 // start runs Latchkey with its defaults, where the sandbox would change them.
@@ -96,13 +105,21 @@ func (f *fleet) start() {
 	must(f.t, os.WriteFile(kubeconfig, f.managementFront.redirect(sure(os.ReadFile(f.sandbox.LatchkeyKubeconfig()))), 0o600))
 	f.profiler = freeAddress()
 	var err error
-	f.latchkey, err = f.sandbox.StartLatchkey(f.t.Context(), "--kubeconfig="+kubeconfig, "-v=0", "--probe-retry=10s", "--kubelet-login-cache=5m",
-		"--early-warning", "--allow-local-addresses", "--profiler-address="+f.profiler)
+	f.latchkey, err = f.sandbox.StartLatchkey(f.t.Context(), append([]string{
+		"--kubeconfig=" + kubeconfig, "-v=0", "--probe-retry=10s", "--kubelet-login-cache=5m",
+		"--early-warning", "--allow-local-addresses", "--profiler-address=" + f.profiler,
+	}, f.flags...)...)
 	must(f.t, err)
 	f.t.Cleanup(f.latchkey.Kill)
 }
 
 func (f *fleet) awaitVerified(list ...member) {
+	f.t.Helper()
+	f.await(list, func(c *clusterv1.Cluster) bool { return conditions.IsTrue(c, v1alpha1.RegistryPullVerifiedCondition) })
+}
+
+// await waits until each member's Cluster has been seen in that state.
+func (f *fleet) await(list []member, reached func(*clusterv1.Cluster) bool) {
 	f.t.Helper()
 	pending := map[string]string{}
 	for _, m := range list {
@@ -118,21 +135,22 @@ func (f *fleet) awaitVerified(list ...member) {
 		w, err := f.sandbox.Management.Client.Watch(ctx, &clusterv1.ClusterList{}, options...)
 		if err != nil {
 			first := slices.Min(slices.Collect(maps.Keys(pending)))
-			f.t.Fatalf("%d Clusters are not verified: %v. %s: %s", len(pending), err, first, pending[first])
+			f.t.Fatalf("%d Clusters have not come so far: %v. %s: %s", len(pending), err, first, pending[first])
 		}
-		strikeVerified(w, pending)
+		strike(w, pending, reached)
 	}
 }
 
-func strikeVerified(w watch.Interface, pending map[string]string) {
+func strike(w watch.Interface, pending map[string]string, reached func(*clusterv1.Cluster) bool) {
 	defer w.Stop()
 	for event := range w.ResultChan() {
 		cluster, ok := event.Object.(*clusterv1.Cluster)
 		if !ok || pending[cluster.Name] == "" {
 			continue
 		}
-		pending[cluster.Name] = fmt.Sprint(conditions.Get(cluster, v1alpha1.NodeCredentialsReadyCondition), conditions.Get(cluster, v1alpha1.RegistryPullVerifiedCondition))
-		if conditions.IsTrue(cluster, v1alpha1.RegistryPullVerifiedCondition) {
+		pending[cluster.Name] = fmt.Sprint(conditions.Get(cluster, v1alpha1.NodeCredentialsReadyCondition),
+			conditions.Get(cluster, v1alpha1.RegistryPullVerifiedCondition), conditions.Get(cluster, v1alpha1.NodeCredentialsDeliveredCondition))
+		if reached(cluster) {
 			if delete(pending, cluster.Name); len(pending) == 0 {
 				return
 			}

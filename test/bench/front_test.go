@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"bytes"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -9,9 +11,9 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -21,8 +23,8 @@ import (
 
 // front stands between Latchkey and a real API server, and counts the calls.
 //
-// It also lets Clusters share a workload server without sharing its nodes. Each has a client certificate
-// and so a connection of its own, and one that is narrowed sees only its own node and that node's pods.
+// It also lets Clusters share a workload server. Each has a client certificate and so a connection of its
+// own, and is a tenant there.
 type front struct {
 	server *httptest.Server
 	ca     *testregistry.CA
@@ -30,9 +32,11 @@ type front struct {
 
 	mu    sync.Mutex
 	calls tally
-	// nodes and hung are by the name in the caller's certificate.
-	nodes map[string]string
-	hung  map[string]bool
+	// tenants and hung are by the name in the caller's certificate.
+	tenants map[string]tenant
+	hung    map[string]bool
+	// recorded holds the writes that succeeded. It is nil unless they are being recorded.
+	recorded []write
 }
 
 type call struct{ caller, method, path string }
@@ -65,7 +69,7 @@ func (t tally) total() (sum int) {
 // startFront passes calls on with the config's login, or with the caller's token if it has none.
 func startFront(t testing.TB, upstream *rest.Config) *front {
 	t.Helper()
-	f := &front{ca: sure(testregistry.NewCA()), calls: tally{}, nodes: map[string]string{}, hung: map[string]bool{}}
+	f := &front{ca: sure(testregistry.NewCA()), calls: tally{}, tenants: map[string]tenant{}, hung: map[string]bool{}}
 	target, silent := sure(url.Parse(upstream.Host)), log.New(io.Discard, "", 0)
 	f.proxy = &httputil.ReverseProxy{
 		Transport: sure(rest.TransportFor(upstream)), ErrorLog: silent,
@@ -83,30 +87,63 @@ func startFront(t testing.TB, upstream *rest.Config) *front {
 }
 
 func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	query, c := r.URL.Query(), call{method: r.Method, path: r.URL.Path}
+	c := call{method: r.Method, path: r.URL.Path}
 	if certificates := r.TLS.PeerCertificates; len(certificates) > 0 {
 		c.caller = certificates[0].Subject.CommonName
 	}
-	if query.Get("watch") == "true" {
+	if r.URL.Query().Get("watch") == "true" {
 		c.method = watchMethod
 	}
 	f.mu.Lock()
 	f.calls[c]++
-	node, hung := f.nodes[c.caller], f.hung[c.caller]
+	t, hung, recording := f.tenants[c.caller], f.hung[c.caller], f.recorded != nil
 	f.mu.Unlock()
 
-	switch {
-	case hung:
+	if hung {
 		<-r.Context().Done()
 		return
-	case node == "" || c.isWrite():
-	case strings.HasSuffix(c.path, "/nodes"):
-		query.Set("fieldSelector", "metadata.name="+node)
-	case strings.HasSuffix(c.path, "/pods"):
-		query.Set("fieldSelector", "spec.nodeName="+node)
 	}
-	r.URL.RawQuery = query.Encode()
-	f.proxy.ServeHTTP(w, r)
+	if t != "" {
+		renamed := t.enter(w, r)
+		defer renamed.finish()
+		w = renamed
+	}
+	if !recording || !c.isWrite() {
+		f.proxy.ServeHTTP(w, r)
+		return
+	}
+	body, answer := readBody(r), httptest.NewRecorder()
+	setBody(r, body)
+	f.proxy.ServeHTTP(answer, r)
+	if answer.Code < http.StatusMultipleChoices {
+		f.mu.Lock()
+		f.recorded = append(f.recorded, write{call: c, uri: r.URL.RequestURI(), header: r.Header, body: body, at: time.Now()})
+		f.mu.Unlock()
+	}
+	maps.Copy(w.Header(), answer.Header())
+	w.WriteHeader(answer.Code)
+	_, _ = w.Write(answer.Body.Bytes())
+}
+
+// readBody gives a caller that has gone an empty body, which the server refuses.
+func readBody(r *http.Request) []byte {
+	body, _ := io.ReadAll(r.Body)
+	return body
+}
+
+func setBody(r *http.Request, body []byte) { r.Body = io.NopCloser(bytes.NewReader(body)) }
+
+// record keeps the writes that succeed, until the function that it returns is called.
+func (f *front) record() (stop func() []write) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.recorded = []write{}
+	return func() (writes []write) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		writes, f.recorded = f.recorded, nil
+		return writes
+	}
 }
 
 // redirect returns the kubeconfig with the front in place of its server.
@@ -118,10 +155,12 @@ func (f *front) redirect(kubeconfig []byte) []byte {
 	return sure(clientcmd.Write(*config))
 }
 
-func (f *front) narrow(caller, node string) {
+// admit makes the caller a tenant.
+func (f *front) admit(caller string) tenant {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.nodes[caller] = node
+	f.tenants[caller] = tenant(fmt.Sprintf("t%07d", len(f.tenants)))
+	return f.tenants[caller]
 }
 
 // hang takes the caller's further calls and never answers them.

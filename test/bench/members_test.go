@@ -31,13 +31,18 @@ const (
 	windowsPool = "md-1"
 	// plainClass is the class without Latchkey's patch.
 	plainClass = "plain"
+	// liveClass has all of Latchkey's variables as defaults, with live delivery.
+	liveClass = "live"
 )
 
 // member is one Cluster of a fleet: a control plane, a Linux pool and a Windows pool.
 type member struct {
 	name string
-	// nodes is the size of the Windows pool. A member with more than one sees every node of the workload server.
+	// nodes is the size of the Windows pool.
 	nodes int
+	// linuxNodes is the size of the Linux pool. With 0, that and the control plane have one Machine each and no
+	// node, which only live delivery would look at.
+	linuxNodes int
 	// edit has the last word on the Cluster.
 	edit func(*clusterv1.Cluster)
 	// server replaces the front as the address of its workload cluster.
@@ -63,7 +68,7 @@ func (f *fleet) createClasses() {
 	)
 	plain := f.model.Class.DeepCopy()
 	plain.Name, plain.Spec.Patches = plainClass, nil
-	for _, class := range []*clusterv1.ClusterClass{f.model.Class.DeepCopy(), plain} {
+	for _, class := range []*clusterv1.ClusterClass{f.model.Class.DeepCopy(), plain, f.withDefaults()} {
 		must(f.t, f.sandbox.Client.Create(f.t.Context(), class))
 	}
 }
@@ -112,24 +117,27 @@ func (f *fleet) prepare(ctx context.Context, m member) error {
 			return fmt.Errorf("creating %s: %w", o.GetName(), err)
 		}
 	}
-	if m.nodes == 1 {
-		f.workloadFront.narrow(m.name, machineName(m, windowsPool, 0))
-	}
-	// Only the nodes in scope are there. The other Machines have no node that Latchkey would look at.
-	for _, pool := range []string{topology.ControlPlaneName, "md-0"} {
-		if err := f.createMachine(ctx, m, pool, 0); err != nil {
-			return err
-		}
-	}
-	return inParallel(ctx, m.nodes, func(ctx context.Context, i int) error {
-		name := machineName(m, windowsPool, i)
-		node, err := f.workload.AddNode(ctx, sandbox.NodeSpec{Name: name, OS: topology.Windows, ProviderID: providerID(name)})
+	labels := map[string]string{tenantLabel: string(f.workloadFront.admit(m.name))}
+	for pool, count := range map[string]int{topology.ControlPlaneName: 1, "md-0": max(m.linuxNodes, 1), windowsPool: m.nodes} {
+		err := inParallel(ctx, count, func(ctx context.Context, i int) error {
+			name, os := machineName(m, pool, i), topology.Linux
+			if pool == windowsPool {
+				os = topology.Windows
+			}
+			if pool == windowsPool || m.linuxNodes > 0 {
+				node, err := f.workload.AddNode(ctx, sandbox.NodeSpec{Name: name, OS: os, ProviderID: providerID(name), Labels: labels})
+				if err != nil {
+					return err
+				}
+				node.SetLogin(f.sandbox.Registry.Addr(), userOf(firstPassword), firstPassword)
+			}
+			return f.createMachine(ctx, m, pool, i)
+		})
 		if err != nil {
 			return err
 		}
-		node.SetLogin(f.sandbox.Registry.Addr(), user, firstPassword)
-		return f.createMachine(ctx, m, windowsPool, i)
-	})
+	}
+	return nil
 }
 
 // launch creates a member's Cluster, which is what sets Latchkey to work.
@@ -170,7 +178,7 @@ func (f *fleet) kubeconfig(m member) *corev1.Secret {
 
 func (f *fleet) deployment(m member, p *render.PoolObjects) *clusterv1.MachineDeployment {
 	md := typed[clusterv1.MachineDeployment](copyFor(m, p.Object))
-	if p.Name == windowsPool {
+	if md.Spec.Replicas = new(int32(max(m.linuxNodes, 1))); p.Name == windowsPool {
 		md.Spec.Replicas = new(int32(m.nodes))
 	}
 	return md

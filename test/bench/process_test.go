@@ -3,12 +3,15 @@ package bench
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/capi-latchkey/latchkey/test/programs"
@@ -61,27 +64,54 @@ func (f *fleet) occurrences(texts ...string) (count int) {
 // saveProfiles writes the process's heap and goroutine profiles to bin/bench, for "go tool pprof".
 func (f *fleet) saveProfiles(prefix string) {
 	f.t.Helper()
-	dir := filepath.Join(programs.Root(), "bin", "bench")
-	must(f.t, os.MkdirAll(dir, 0o755))
 	for _, name := range []string{"heap", "goroutine"} {
-		response, err := http.DefaultClient.Do(sure(http.NewRequestWithContext(f.t.Context(), http.MethodGet, "http://"+f.profiler+"/debug/pprof/"+name+"?gc=1", http.NoBody)))
-		must(f.t, err)
-		profile, err := io.ReadAll(response.Body)
-		_ = response.Body.Close()
-		must(f.t, err)
-		must(f.t, os.WriteFile(filepath.Join(dir, prefix+"-"+name+".pprof"), profile, 0o600))
+		must(f.t, f.saveProfile(prefix+"-"+name, name+"?gc=1"))
 	}
 }
 
-// gauge returns one of the process's metrics that has no labels.
-func (f *fleet) gauge(name string) (value float64) {
+// profileCPU writes a profile of the next half minute, or of less in a small fleet, while the work is done.
+func (f *fleet) profileCPU(prefix string, work func()) {
 	f.t.Helper()
-	text, err := f.latchkey.Metrics(f.t.Context())
+	saved := make(chan error, 1)
+	go func() { saved <- f.saveProfile(prefix+"-cpu", fmt.Sprintf("profile?seconds=%d", min(30, 1+*size/30))) }()
+	work()
+	must(f.t, <-saved)
+}
+
+func (f *fleet) saveProfile(name, page string) error {
+	response, err := http.DefaultClient.Do(sure(http.NewRequestWithContext(f.t.Context(), http.MethodGet, "http://"+f.profiler+"/debug/pprof/"+page, http.NoBody)))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	profile, err := io.ReadAll(response.Body)
+	dir := filepath.Join(programs.Root(), "bin", "bench")
+	return errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, name+".pprof"), profile, 0o600))
+}
+
+// gauge returns one of the process's metrics that has no labels.
+func (f *fleet) gauge(name string) float64 {
+	f.t.Helper()
+	return f.metric(f.latchkey.Metrics, name)
+}
+
+// stored returns how many bytes the two etcds have been given so far.
+func (f *fleet) stored() float64 {
+	f.t.Helper()
+	const name = "_total_put_size_in_bytes"
+	return f.metric(f.sandbox.Management.EtcdMetrics, name) + f.metric(f.workload.EtcdMetrics, name)
+}
+
+// metric goes by the end of the name, since etcd has changed the start.
+func (f *fleet) metric(page func(context.Context) (string, error), name string) float64 {
+	f.t.Helper()
+	text, err := page(f.t.Context())
 	must(f.t, err)
-	_, rest, _ := strings.Cut(text, "\n"+name+" ")
-	_, err = fmt.Sscan(rest, &value)
-	must(f.t, err)
-	return value
+	found := regexp.MustCompile(`(?m)^\w*` + name + ` (\S+)$`).FindStringSubmatch(text)
+	if found == nil {
+		f.t.Fatalf("there is no metric %s", name)
+	}
+	return sure(strconv.ParseFloat(found[1], 64))
 }
 
 func freeAddress() string {

@@ -52,6 +52,7 @@ type APIServer struct {
 	Link *Link
 
 	name, addr, dir string
+	etcd            string
 	ca              *authority
 	family          *family
 
@@ -78,11 +79,10 @@ func (s *Sandbox) startAPIServer(ctx context.Context, name string, flags ...stri
 	if err := a.connect(); err != nil {
 		return nil, err
 	}
-	etcd, err := a.startEtcd(ctx)
-	if err != nil {
+	if a.etcd, err = a.startEtcd(ctx); err != nil {
 		return nil, err
 	}
-	return a, a.startServer(ctx, append(flags, "--etcd-servers="+etcd, "--secure-port="+strconv.Itoa(port)))
+	return a, a.startServer(ctx, append(flags, "--etcd-servers="+a.etcd, "--secure-port="+strconv.Itoa(port)))
 }
 
 func (a *APIServer) connect() error {
@@ -154,6 +154,12 @@ func (a *APIServer) startServer(ctx context.Context, flags []string) error {
 
 // Addr returns the host and port on which the server listens. Its certificate is for 127.0.0.1 and localhost.
 func (a *APIServer) Addr() string { return a.addr }
+
+// EtcdMetrics returns the metrics of the server's etcd, in Prometheus's text format.
+func (a *APIServer) EtcdMetrics(ctx context.Context) (string, error) {
+	text, err := fetch(ctx, http.DefaultClient, a.etcd+"/metrics")
+	return string(text), err
+}
 
 // KubeconfigFor returns a kubeconfig that reaches the server at addr and logs in as that user.
 // A kubelet is the user "system:node:NAME" in the group "system:nodes".
