@@ -34,6 +34,7 @@ func run(stay bool, envFile string) int {
 	st.heading("Starting a management cluster. Only the cloud and its machines are simulated.")
 	s, err := sandbox.Start(ctx, sandbox.Options{
 		LatchkeyFlags: []string{"--allow-local-addresses", "--early-warning=true"},
+		OldAPIs:       stay,
 		Updaters:      stay && hasUpdaters(),
 		Progress:      func(step string) { st.say("%s", step) },
 	})

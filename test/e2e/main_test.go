@@ -16,7 +16,7 @@ import (
 var latchkeyFlags = []string{"--allow-local-addresses"}
 
 func TestMain(m *testing.M) {
-	os.Exit(sandboxtest.Main(m, sandbox.Options{LatchkeyFlags: latchkeyFlags}))
+	os.Exit(sandboxtest.Main(m, sandbox.Options{LatchkeyFlags: latchkeyFlags, OldAPIs: true}))
 }
 
 func must(t *testing.T, err error) {

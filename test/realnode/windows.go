@@ -19,8 +19,10 @@ import (
 // driveC is where the Linux side of the machine has the drive.
 const driveC = "/wine/drive_c"
 
-// wineEnvironment is what hack/tools/disks made the prefix with.
-const wineEnvironment = "export WINEPREFIX=/wine WINEDEBUG=-all XDG_RUNTIME_DIR=/run POWERSHELL_TELEMETRY_OPTOUT=1 POWERSHELL_UPDATECHECK=Off; cd " + driveC + "; "
+// wineEnvironment is what hack/tools/disks made the prefix with. The settings of .NET spare a PowerShell that
+// lives for seconds the remapping and the second compilation of its code, which are slow under Wine.
+const wineEnvironment = "export WINEPREFIX=/wine WINEDEBUG=-all XDG_RUNTIME_DIR=/run POWERSHELL_TELEMETRY_OPTOUT=1 POWERSHELL_UPDATECHECK=Off " +
+	"DOTNET_EnableWriteXorExecute=0 DOTNET_TC_CallCounting=0 DOTNET_TieredPGO=0 DOTNET_EnableDiagnostics=0; cd " + driveC + "; "
 
 // WindowsOptions describe a Windows node and the image that it starts from. The zero value resembles image-builder's.
 type WindowsOptions struct {

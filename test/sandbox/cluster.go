@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -65,11 +66,18 @@ func (c *Cluster) Key() client.ObjectKey {
 }
 
 // Close begins the Cluster's deletion, and ends the workload cluster if NewCluster started it.
-func (c *Cluster) Close(ctx context.Context) error {
-	err := errors.Join(
-		c.sandbox.recordObjects(ctx, c.Namespace),
-		client.IgnoreNotFound(c.sandbox.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name}})),
-	)
+func (c *Cluster) Close(ctx context.Context) error { return c.end(ctx, false) }
+
+// Abandon is Close for a Cluster whose end nobody watches. It only pauses it, which costs the controllers far less.
+func (c *Cluster) Abandon(ctx context.Context) error { return c.end(ctx, true) }
+
+func (c *Cluster) end(ctx context.Context, pause bool) error {
+	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name}}
+	err := c.sandbox.recordObjects(ctx, c.Namespace)
+	// Admission refuses every change to a Cluster whose class a test has broken.
+	if !pause || c.sandbox.Client.Patch(ctx, cluster, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"paused": true}}`))) != nil {
+		err = errors.Join(err, client.IgnoreNotFound(c.sandbox.Client.Delete(ctx, cluster)))
+	}
 	if c.ownWorkload {
 		c.Workload.Close()
 	}

@@ -107,6 +107,12 @@ func (s *Sandbox) installProviders(ctx context.Context, providers []provider) er
 		if err != nil {
 			return err
 		}
+		for _, crd := range own {
+			for i := range crd.Spec.Versions {
+				version := &crd.Spec.Versions[i]
+				version.Served = version.Storage || version.Served && s.options.OldAPIs
+			}
+		}
 		crds = append(crds, own...)
 		if p.port != 0 {
 			own, err := p.readWebhooks(dir, s.servingCA.cert)

@@ -37,6 +37,9 @@ type Options struct {
 	CAPIGates string
 	// CAPIEnv is added to the managers' environment.
 	CAPIEnv []string
+	// OldAPIs also serves the versions of each CRD that are not stored, such as Cluster API's v1beta1. The API
+	// server then converts every write for a cache of each version, which takes much of its time.
+	OldAPIs bool
 	// Updaters has every workload cluster run its updaters, and the registry serve their default images.
 	Updaters bool
 	// NoSimulator leaves out the cloud, so that no infrastructure becomes ready and no machine boots.

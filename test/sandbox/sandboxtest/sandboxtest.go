@@ -110,7 +110,7 @@ func NewClusterOn(t testing.TB, s *sandbox.Sandbox, name string, workload *sandb
 		if t.Failed() {
 			t.Log(c.Describe(ctx))
 		}
-		if err := c.Close(ctx); err != nil {
+		if err := c.Abandon(ctx); err != nil {
 			t.Errorf("closing Cluster %s: %v", c.Key(), err)
 		}
 	})
