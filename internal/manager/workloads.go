@@ -3,7 +3,6 @@ package manager
 import (
 	"context"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -15,7 +14,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
 )
 
-// connections have caches that hold Nodes, Latchkey's own pods, DaemonSets and ConfigMaps, and Secrets that
+// connections have caches that hold Nodes, Latchkey's own pods and ConfigMaps, and Secrets that
 // have v1alpha1.DerivedLabel, without their data.
 func connections(ctx context.Context, mgr ctrl.Manager, o *Options) (*reconcile.Connections, error) {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{reconcile.ManagedByLabel: reconcile.ManagedByValue})}
@@ -28,7 +27,7 @@ func connections(ctx context.Context, mgr ctrl.Manager, o *Options) (*reconcile.
 		},
 		Cache: func() cache.Options {
 			return cache.Options{SyncPeriod: &o.syncPeriod, DefaultTransform: trim, ByObject: map[client.Object]cache.ByObject{
-				&corev1.Pod{}: ours, &appsv1.DaemonSet{}: ours, &corev1.ConfigMap{}: ours, &corev1.Secret{}: {Label: derived},
+				&corev1.Pod{}: ours, &corev1.ConfigMap{}: ours, &corev1.Secret{}: {Label: derived},
 			}}
 		},
 	}, err

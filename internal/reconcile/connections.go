@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -147,6 +148,7 @@ func (cs *Connections) followKubeconfig(ctx context.Context, p *Pass) error {
 		return nil
 	}
 	cs.Tune(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return smallFrames{next} })
 	go cs.maintain(life, c, p.Key, config)
 	return nil
 }

@@ -23,7 +23,7 @@ const (
 type Workload struct {
 	// Client writes, and reads from the API server.
 	client.Client
-	// Cached reads Nodes, and Latchkey's own pods and DaemonSets, from a cache. The first read of a kind waits for that to fill.
+	// Cached reads Nodes, and Latchkey's own pods and ConfigMaps, from a cache. The first read of a kind waits for that to fill.
 	Cached client.Reader
 	// Config is another one after each new connection. It must not be changed.
 	Config *rest.Config

@@ -53,11 +53,11 @@ type fleet struct {
 }
 
 // newFleet does not start Latchkey, so that its work can be timed from a full management cluster.
-func newFleet(t testing.TB) *fleet {
+func newFleet(t testing.TB, env ...string) *fleet {
 	t.Helper()
 	programs.Path(t, "etcd")
 	programs.Path(t, "kube-apiserver")
-	s, err := sandbox.Start(t.Context(), sandbox.Options{NoCAPI: true, NoSimulator: true, NoLatchkey: true, LatchkeyEnv: []string{shippedMemoryLimit}})
+	s, err := sandbox.Start(t.Context(), sandbox.Options{NoCAPI: true, NoSimulator: true, NoLatchkey: true, LatchkeyEnv: append([]string{shippedMemoryLimit}, env...)})
 	must(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {

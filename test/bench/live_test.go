@@ -26,6 +26,9 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 )
 
+// liveMemoryLimit is what docs/performance.md advises for this fleet.
+const liveMemoryLimit = "GOMEMLIMIT=900MiB"
+
 var ourVariables = []string{v1alpha1.RegistryAuthVariable, v1alpha1.ACRPullVariable, v1alpha1.PullCheckVariable}
 
 // withDefaults returns the class of live members.
@@ -69,7 +72,7 @@ func liveMembers(count, windowsNodes, linuxNodes int) []member {
 // newLiveFleet shortens the kubelet's cache, which would add five idle minutes to each canary and each wave.
 func newLiveFleet(t testing.TB, list []member) *fleet {
 	t.Helper()
-	f := newFleet(t)
+	f := newFleet(t, liveMemoryLimit)
 	f.flags = []string{"--kubelet-login-cache=1s"}
 	f.workload.PlayUpdaters()
 	f.runDaemonSets()

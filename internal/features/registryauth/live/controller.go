@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -152,7 +151,8 @@ func idle(p *reconcile.Pass, outcome reconcile.Outcome, err error) (reconcile.Ou
 
 func gather(client.ObjectKey) time.Duration { return gatherFor }
 
-// watches leaves out the updaters' objects for a Cluster that has none, which saves three informers.
+// watches leaves out the updaters' objects for a Cluster that has none, which saves two informers.
+// DaemonSets need none, since what happens to them happens to their pods.
 func watches(updaters bool) []reconcile.Watch {
 	all := []reconcile.Watch{{Kind: &corev1.Node{}, Predicates: []predicate.Predicate{reconcile.Changed(nodeChanged)}, Wait: gather}}
 	if !updaters {
@@ -163,7 +163,6 @@ func watches(updaters bool) []reconcile.Watch {
 	return append(all,
 		reconcile.Watch{Kind: &corev1.Pod{}, Predicates: []predicate.Predicate{ours}, Wait: briefly},
 		reconcile.Watch{Kind: &corev1.ConfigMap{}, Predicates: []predicate.Predicate{ours}, Wait: briefly},
-		reconcile.Watch{Kind: &appsv1.DaemonSet{}, Predicates: []predicate.Predicate{ours, predicate.GenerationChangedPredicate{}}},
 	)
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/reconcile"
 )
 
 // The annotations of a pool's Secret.
@@ -51,7 +52,7 @@ func (d *delivery) deployShared(ctx context.Context) error {
 
 func (d *delivery) deployPools(ctx context.Context) error {
 	var daemonSets appsv1.DaemonSetList
-	if err := d.workload.Cached.List(ctx, &daemonSets, client.InNamespace(updater.Namespace)); err != nil {
+	if err := d.workload.List(ctx, &daemonSets, client.InNamespace(updater.Namespace), client.MatchingLabels{reconcile.ManagedByLabel: reconcile.ManagedByValue}); err != nil {
 		return err
 	}
 	deployed := map[string]*appsv1.DaemonSet{}
