@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
+	"github.com/capi-latchkey/latchkey/internal/cli/progress"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 )
 
@@ -85,12 +86,10 @@ func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Inpu
 	if at := slices.IndexFunc(files, manifest.File.IsHelmTemplate); at >= 0 {
 		f.helm = cmp.Or(f.helm, files[at].Name)
 	}
-	set, err := manifest.Parse(files...)
-	if err != nil {
-		return nil, err
-	}
-	set.Namespace = f.namespace
-	inputs, skipped, err := render.Clusters(set)
+	// Only now, since the user may have been typing the input, or answering a prompt of the program that prints it.
+	line := progress.Start(cmd.ErrOrStderr(), "Reading the input")
+	inputs, skipped, err := f.parse(files)
+	line.Stop()
 	if err != nil {
 		return nil, err
 	}
@@ -103,6 +102,15 @@ func (f *inputFlags) clusters(cmd *cobra.Command, paths []string) ([]render.Inpu
 	return slices.DeleteFunc(inputs, func(in render.Input) bool {
 		return f.cluster != "" && f.cluster != in.Name && f.cluster != in.String()
 	}), nil
+}
+
+func (f *inputFlags) parse(files []manifest.File) (inputs []render.Input, skipped []string, err error) {
+	set, err := manifest.Parse(files...)
+	if err != nil {
+		return nil, nil, err
+	}
+	set.Namespace = f.namespace
+	return render.Clusters(set)
 }
 
 // explain adds to a failure that the input may be a chart. A class has templates of its own, so that alone is no fault.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capi-latchkey/latchkey/internal/cli/plan"
+	"github.com/capi-latchkey/latchkey/internal/cli/progress"
 	"github.com/capi-latchkey/latchkey/internal/manager"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 )
@@ -95,7 +96,9 @@ func (o *planOptions) compare(cmd *cobra.Command) (*plan.Plan, error) {
 	case len(after) == 0 && o.cluster == "":
 		return nil, o.noCluster(o.to)
 	}
-	return plan.Compare(cmd.Context(), manager.Platforms(), before, after)
+	line := progress.Start(cmd.ErrOrStderr(), "Planning")
+	defer line.Stop()
+	return plan.Compare(cmd.Context(), manager.Platforms(), before, after, line)
 }
 
 func (o *planOptions) print(cmd *cobra.Command, p *plan.Plan) error {

@@ -1,13 +1,14 @@
 package cli
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/capi-latchkey/latchkey/internal/cli/parallel"
+	"github.com/capi-latchkey/latchkey/internal/cli/progress"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/manager"
 	"github.com/capi-latchkey/latchkey/internal/problem"
@@ -91,21 +92,35 @@ func (o *renderOptions) run(cmd *cobra.Command) error {
 	case len(inputs) > 1 && o.file != "":
 		return fmt.Errorf("the input has %d Clusters, and --file prints a file of one. Give --cluster one of: %s", len(inputs), someNames(inputs))
 	}
-	var out bytes.Buffer
-	for _, in := range inputs {
+	outputs, err := o.renderAll(cmd, inputs)
+	for _, out := range outputs {
+		warn(cmd, out.warnings)
+	}
+	for i := 0; i < len(outputs) && err == nil; i++ {
+		_, err = cmd.OutOrStdout().Write(outputs[i].content)
+	}
+	return err
+}
+
+// rendered is what is printed for one Cluster.
+type rendered struct {
+	content  []byte
+	warnings []string
+}
+
+func (o *renderOptions) renderAll(cmd *cobra.Command, inputs []render.Input) ([]rendered, error) {
+	line := progress.Start(cmd.ErrOrStderr(), "Rendering")
+	defer line.Stop()
+	line.Expect(len(inputs))
+	return parallel.Map(inputs, func(in render.Input) (rendered, error) {
+		defer line.Advance()
 		result, err := in.Render(cmd.Context(), manager.Platforms(), nil)
 		if err != nil {
-			return err
+			return rendered{}, err
 		}
 		content, err := o.content(cmd, result)
-		if err != nil {
-			return err
-		}
-		warn(cmd, result.Warnings)
-		out.Write(content)
-	}
-	_, err = out.WriteTo(cmd.OutOrStdout())
-	return err
+		return rendered{content, result.Warnings}, err
+	})
 }
 
 func (o *renderOptions) content(cmd *cobra.Command, result *render.Result) ([]byte, error) {

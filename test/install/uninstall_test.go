@@ -23,8 +23,8 @@ func TestClusterWideRBACIsNamedSoThatClusterctlDeletesIt(t *testing.T) {
 			t.Errorf("found no %s", kind)
 		}
 		for _, o := range objects {
-			if !strings.HasPrefix(o.GetName(), sandbox.LatchkeyNamespace+"-") {
-				t.Errorf("%s would be left behind", o)
+			if !strings.HasPrefix(o.Name, sandbox.LatchkeyNamespace+"-") {
+				t.Errorf("%s would be left behind", o.Object())
 			}
 		}
 	}

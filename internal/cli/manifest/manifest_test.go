@@ -177,7 +177,8 @@ func TestAFolderIsReadAtAnyDepthWithoutHiddenAndOtherFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got []string
-	for _, o := range set.All(secretKind) {
+	for _, e := range set.All(secretKind) {
+		o := e.Object()
 		got = append(got, o.GetName())
 	}
 	if diff := cmp.Diff([]string{"a", "b", "login", "piped"}, got); diff != "" {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 )
@@ -19,7 +20,7 @@ import (
 // Parse returns the objects in the files. Documents that are not Kubernetes objects are passed over,
 // unless the user named a file that holds nothing else.
 func Parse(files ...File) (*Set, error) {
-	s := &Set{byName: map[objectKey][]*Object{}}
+	s := &Set{byName: map[objectKey][]*Entry{}, byKind: map[schema.GroupKind][]*Entry{}}
 	for _, f := range files {
 		lines, err := f.Lines()
 		if err != nil {
@@ -35,6 +36,7 @@ func Parse(files ...File) (*Set, error) {
 			return nil, fmt.Errorf("%s holds no Kubernetes object: nothing in it has an apiVersion and a kind", f.Name)
 		}
 	}
+	s.sort()
 	return s, nil
 }
 
@@ -63,7 +65,9 @@ func (p *parser) document(d Document) error {
 		}
 		values = []json.RawMessage{value}
 	}
-	for _, raw := range values {
+	for i, raw := range values {
+		// The set keeps a copy of its own.
+		values[i] = nil
 		var value any
 		repeated, err := kjson.UnmarshalStrict(raw, &value, kjson.DisallowDuplicateFields)
 		if err != nil {

@@ -23,8 +23,8 @@ var helmAction = regexp.MustCompile(`\{\{[^}\n]*(?:\.(?:Values|Release|Chart|Cap
 
 // IsHelmTemplate reports whether the file looks like part of a chart.
 func (f File) IsHelmTemplate() bool {
-	lines, _ := f.Lines()
-	return slices.ContainsFunc(lines, helmAction.MatchString)
+	data, _ := f.decoded()
+	return helmAction.Match(data)
 }
 
 // Unfilled returns the sentence that names a placeholder and the fix.

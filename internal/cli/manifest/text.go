@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -27,25 +26,38 @@ func (f File) encoding() encoding.Encoding {
 
 // Lines returns the file as lines of UTF-8, each with its own line ending and any byte order mark.
 func (f File) Lines() ([]string, error) {
+	data, err := f.decoded()
+	if err != nil {
+		return nil, err
+	}
+	// The lines share one string, since a large file has millions.
+	text := string(data)
+	lines := make([]string, 0, strings.Count(text, "\n")+1)
+	for text != "" {
+		end := strings.IndexAny(text, "\r\n") + 1
+		switch {
+		case end == 0:
+			end = len(text)
+		case strings.HasPrefix(text[end-1:], "\r\n"):
+			end++
+		}
+		if line := text[:end]; !utf8.ValidString(line) || strings.IndexByte(line, 0) >= 0 {
+			return nil, fmt.Errorf("%s:%d: the text is neither UTF-8 nor UTF-16. Save the file as UTF-8", f.Name, len(lines)+1)
+		}
+		lines, text = append(lines, text[:end]), text[end:]
+	}
+	return lines, nil
+}
+
+func (f File) decoded() ([]byte, error) {
+	if f.encoding() == encoding.Nop {
+		return f.Data, nil
+	}
 	data, err := f.encoding().NewDecoder().Bytes(f.Data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.Name, err)
 	}
-	var lines []string
-	for len(data) > 0 {
-		end := bytes.IndexAny(data, "\r\n") + 1
-		switch {
-		case end == 0:
-			end = len(data)
-		case bytes.HasPrefix(data[end-1:], []byte("\r\n")):
-			end++
-		}
-		if line := data[:end]; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("%s:%d: the text is neither UTF-8 nor UTF-16. Save the file as UTF-8", f.Name, len(lines)+1)
-		}
-		lines, data = append(lines, string(data[:end])), data[end:]
-	}
-	return lines, nil
+	return data, nil
 }
 
 // Encode undoes Lines: it returns the lines in the encoding that the file has.
@@ -70,17 +82,22 @@ type Document struct {
 // Documents splits a stream. YAML allows the markers nowhere else at the start of a line.
 func Documents(lines []string) []Document {
 	var (
-		documents []Document
-		text      strings.Builder
-		start     int
+		documents     []Document
+		text          strings.Builder
+		start, offset int
 	)
+	// All documents share one buffer, because growing one to the size of a long List would take several times that.
+	size := 0
+	for _, line := range lines {
+		size += len(line)
+	}
+	text.Grow(size)
 	for i, line := range lines {
 		bare := Bare(line)
 		switch {
 		case isMarker(bare):
-			documents = append(documents, Document{start, text.String()})
-			text.Reset()
-			start, bare = i, "   "+strings.Replace(bare[3:], "\t", " ", 1)
+			documents = append(documents, Document{start, text.String()[offset:]})
+			start, offset, bare = i, text.Len(), "   "+strings.Replace(bare[3:], "\t", " ", 1)
 		case strings.HasPrefix(bare, "%YAML "):
 			bare = ""
 		}
@@ -89,7 +106,7 @@ func Documents(lines []string) []Document {
 			text.WriteByte('\n')
 		}
 	}
-	return append(documents, Document{start, text.String()})
+	return append(documents, Document{start, text.String()[offset:]})
 }
 
 func isMarker(line string) bool {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/capi-latchkey/latchkey/internal/cli/parallel"
+	"github.com/capi-latchkey/latchkey/internal/cli/progress"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/platform"
@@ -60,46 +62,64 @@ type Row struct {
 	Settings *Settings `json:"registrySettings,omitempty"`
 }
 
-// Compare plans the change from some Clusters to others. They are paired by namespace and name.
-func Compare(ctx context.Context, platforms platform.List, before, after []render.Input) (*Plan, error) {
-	before, after = render.ShareNamespaces(before, after), render.ShareNamespaces(after, before)
-	old := map[string]render.Input{}
-	for _, in := range before {
-		old[in.String()] = in
+// Compare plans the change from some Clusters to others, on all cores. They are paired by namespace and name.
+func Compare(ctx context.Context, platforms platform.List, before, after []render.Input, line *progress.Line) (*Plan, error) {
+	pairs := pairUp(render.ShareNamespaces(before, after), render.ShareNamespaces(after, before))
+	line.Expect(len(pairs))
+	clusters, err := parallel.Map(pairs, func(p pair) (Cluster, error) {
+		defer line.Advance()
+		return p.plan(ctx, platforms)
+	})
+	if err != nil {
+		return nil, err
 	}
-
 	p := &Plan{}
-	for _, in := range after {
-		var from *render.Result
-		if previous, ok := old[in.String()]; ok {
-			var err error
-			if from, err = previous.Render(ctx, platforms, nil); err != nil {
-				return nil, fmt.Errorf("before the change: %w", err)
-			}
-			delete(old, in.String())
-		}
-		to, err := in.Render(ctx, platforms, from)
-		if err != nil {
-			return nil, fmt.Errorf("after the change: %w", err)
-		}
-		if err := p.add(ctx, platforms, from, to); err != nil {
-			return nil, err
-		}
-	}
-	for _, in := range before {
-		if _, left := old[in.String()]; !left {
-			continue
-		}
-		from, err := in.Render(ctx, platforms, nil)
-		if err != nil {
-			return nil, fmt.Errorf("before the change: %w", err)
-		}
-		p.append(Cluster{Namespace: in.Namespace, Name: in.Name, Pools: removedPools(from, nil)})
+	for i := range clusters {
+		p.append(clusters[i])
 	}
 	return p, nil
 }
 
-func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *render.Result) error {
+// pair is one Cluster's input on each side of the change. A side that lacks the Cluster is nil.
+type pair struct{ before, after *render.Input }
+
+// pairUp lists the Clusters in the order of the new input, and then those that it lacks.
+func pairUp(before, after []render.Input) []pair {
+	old := map[string]*render.Input{}
+	for i, in := range before {
+		old[in.String()] = &before[i]
+	}
+	var pairs []pair
+	for i, in := range after {
+		pairs = append(pairs, pair{old[in.String()], &after[i]})
+		delete(old, in.String())
+	}
+	for i, in := range before {
+		if old[in.String()] != nil {
+			pairs = append(pairs, pair{before: &before[i]})
+		}
+	}
+	return pairs
+}
+
+func (p pair) plan(ctx context.Context, platforms platform.List) (c Cluster, err error) {
+	var from *render.Result
+	if p.before != nil {
+		if from, err = p.before.Render(ctx, platforms, nil); err != nil {
+			return c, fmt.Errorf("before the change: %w", err)
+		}
+	}
+	if p.after == nil {
+		return Cluster{Namespace: p.before.Namespace, Name: p.before.Name, Pools: removedPools(from, nil)}, nil
+	}
+	to, err := p.after.Render(ctx, platforms, from)
+	if err != nil {
+		return c, fmt.Errorf("after the change: %w", err)
+	}
+	return compareResults(ctx, platforms, from, to)
+}
+
+func compareResults(ctx context.Context, platforms platform.List, from, to *render.Result) (Cluster, error) {
 	c := Cluster{Namespace: to.Cluster.Namespace, Name: to.Cluster.Name, Pools: []Row{}}
 	u := update{from: from, to: to, platforms: platforms}
 	for _, pool := range to.Pools {
@@ -107,7 +127,7 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 		if old := from.Pool(pool.Kind, pool.Name); old != nil {
 			var err error
 			if planned, err = u.pool(ctx, old, pool); err != nil {
-				return fmt.Errorf("comparing %s %s of Cluster %s/%s: %w", pool.Kind, pool.Name, c.Namespace, c.Name, err)
+				return c, fmt.Errorf("comparing %s %s of Cluster %s/%s: %w", pool.Kind, pool.Name, c.Namespace, c.Name, err)
 			}
 			planned.Settings = u.settings(ctx, &planned)
 		}
@@ -125,7 +145,7 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 	}
 	d, err := cluster.DefaultsOf(to.Class)
 	if err != nil {
-		return err
+		return c, err
 	}
 	c.Warnings = slices.Concat(to.Warnings, droppedSettings(ctx, to.Cluster, d))
 	for _, pool := range c.Pools {
@@ -145,8 +165,7 @@ func (p *Plan) add(ctx context.Context, platforms platform.List, from, to *rende
 			c.Warnings = append(c.Warnings, "The class's defaults change. Where that replaces machines, it does so in all of the class's Clusters at once")
 		}
 	}
-	p.append(c)
-	return nil
+	return c, nil
 }
 
 func removedPools(from, to *render.Result) []Row {

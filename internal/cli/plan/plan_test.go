@@ -15,6 +15,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 	"github.com/capi-latchkey/latchkey/internal/cli/plan"
+	"github.com/capi-latchkey/latchkey/internal/cli/progress"
 	"github.com/capi-latchkey/latchkey/internal/cli/render"
 	"github.com/capi-latchkey/latchkey/internal/platform"
 	"github.com/capi-latchkey/latchkey/platforms/azure"
@@ -60,7 +61,7 @@ func compare(t *testing.T, before, after []byte) (*plan.Plan, error) {
 		must(t, err)
 		return clusters
 	}
-	return plan.Compare(t.Context(), platform.List{azure.Platform{}}, inputs(before), inputs(after))
+	return plan.Compare(t.Context(), platform.List{azure.Platform{}}, inputs(before), inputs(after), &progress.Line{})
 }
 
 func topology(path, value string) published.Edit {

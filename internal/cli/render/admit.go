@@ -27,7 +27,7 @@ import (
 func (r *Result) admit(ctx context.Context, extension extensionClient, previous *Result) (*manifest.Object, error) {
 	in := r.input
 	var err error
-	if r.Cluster, err = decodeCluster(ctx, in.object); err != nil {
+	if r.Cluster, err = decodeCluster(ctx, r.object); err != nil {
 		return nil, err
 	}
 	r.Cluster.Namespace = in.Namespace
@@ -40,7 +40,7 @@ func (r *Result) admit(ctx context.Context, extension extensionClient, previous 
 		return nil, err
 	}
 	if class == nil {
-		return nil, fmt.Errorf("%s: its ClusterClass %s is not in the input%s", in.object, key, in.set.Missing(classKind, key.Name))
+		return nil, fmt.Errorf("%s: its ClusterClass %s is not in the input%s", r.object, key, in.set.Missing(classKind, key.Name))
 	}
 	if r.Class, err = decodeClass(ctx, class); err != nil {
 		return nil, err
@@ -82,20 +82,16 @@ func (r *Result) admitCluster(ctx context.Context, previous *Result) error {
 		old = previous.Cluster
 		r.Cluster.Spec.InfrastructureRef, r.Cluster.Spec.ControlPlaneRef = old.Spec.InfrastructureRef, old.Spec.ControlPlaneRef
 		existing.put(withStatusVersion(previous.ControlPlane))
-		if err := existing.putTyped(previous.Class, clusterv1.ClusterClassKind); err != nil {
-			return err
-		}
+		existing.putClass(previous.Class)
 	}
-	if err := existing.putTyped(r.Class, clusterv1.ClusterClassKind); err != nil {
-		return err
-	}
+	existing.putClass(r.Class)
 	t.Version = "v" + strings.TrimPrefix(t.Version, "v")
 
 	if err := r.checkOptIn(); err != nil {
 		return err
 	}
 	if errs := webhook.DefaultAndValidateVariables(ctx, r.Cluster, old, r.Class); len(errs) > 0 {
-		return invalid(r.input.object, apierrors.NewInvalid(clusterKind, r.Cluster.Name, withoutValues(errs)))
+		return invalid(r.object, apierrors.NewInvalid(clusterKind, r.Cluster.Name, withoutValues(errs)))
 	}
 	var err error
 	if old == nil {
@@ -103,14 +99,14 @@ func (r *Result) admitCluster(ctx context.Context, previous *Result) error {
 	} else {
 		_, err = webhook.ValidateUpdate(ctx, old, r.Cluster)
 	}
-	return invalid(r.input.object, err)
+	return invalid(r.object, err)
 }
 
 // checkOptIn gives the fix where Cluster API would say only that a variable is not defined.
 func (r *Result) checkOptIn() error {
 	defined := slices.ContainsFunc(r.Class.Status.Variables, func(v clusterv1.ClusterClassStatusVariable) bool { return topology.IsVariable(v.Name) })
 	if cluster.Names(r.Cluster, cluster.AnyVariable) && !defined {
-		return fmt.Errorf(`%s sets Latchkey's variables, but ClusterClass %s has no patch that discovers them. Add it with "latchkey adopt"`, r.input.object, r.Class.Name)
+		return fmt.Errorf(`%s sets Latchkey's variables, but ClusterClass %s has no patch that discovers them. Add it with "latchkey adopt"`, r.object, r.Class.Name)
 	}
 	return nil
 }

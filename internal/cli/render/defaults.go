@@ -20,7 +20,8 @@ import (
 
 // checkExtensionConfigs makes the refusal that the patch handler would make in a management cluster.
 func checkExtensionConfigs(set *manifest.Set) error {
-	for _, o := range set.All(schema.GroupKind{Group: runtimev1.GroupVersion.Group, Kind: "ExtensionConfig"}) {
+	for _, e := range set.All(schema.GroupKind{Group: runtimev1.GroupVersion.Group, Kind: "ExtensionConfig"}) {
+		o := e.Object()
 		settings, _, _ := unstructured.NestedStringMap(o.Object, "spec", "settings")
 		if d, _ := defaults.Of(settings); len(d) > 0 {
 			return fmt.Errorf("%s has a default for %s, but losing it there would replace every machine. Move it to the settings of Latchkey's patch in the ClusterClass", o, d.Names()[0])

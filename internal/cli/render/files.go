@@ -49,7 +49,7 @@ func (r *Result) File(ctx context.Context, name, pool string) (node.Preview, err
 		r.warn("A Machine's NO_PROXY also has the control plane's endpoint and the subnets that the provider creates, which are not known here. To try it on another machine, add them to proxy.noProxy.")
 	}
 	if err != nil {
-		return node.Preview{}, fmt.Errorf("%s: %w%s", r.input.object, err, r.sourceHint(err))
+		return node.Preview{}, fmt.Errorf("%s: %w%s", r.object, err, r.sourceHint(err))
 	}
 	return file, nil
 }

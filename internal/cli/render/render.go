@@ -48,15 +48,15 @@ type Input struct {
 	// SkipOthers leaves out the patches of other extensions, which are otherwise refused.
 	SkipOthers bool
 
-	object *manifest.Object
-	set    *manifest.Set
+	entry *manifest.Entry
+	set   *manifest.Set
 }
 
 // Clusters lists the Clusters of an input that have a topology, and names those that have none.
 func Clusters(set *manifest.Set) (inputs []Input, skipped []string, err error) {
 	seen := map[client.ObjectKey]bool{}
-	for _, o := range set.All(clusterKind) {
-		key := client.ObjectKey{Namespace: namespaceOf(set, o), Name: o.GetName()}
+	for _, e := range set.All(clusterKind) {
+		key := client.ObjectKey{Namespace: namespaceOf(set, e), Name: e.Name}
 		if seen[key] {
 			continue
 		}
@@ -64,13 +64,14 @@ func Clusters(set *manifest.Set) (inputs []Input, skipped []string, err error) {
 		if _, err := set.Find(clusterKind, key.Namespace, key.Name); err != nil {
 			return nil, nil, err
 		}
+		o := e.Object()
 		// Decoding comes first, so that a misspelled "topology" is an error rather than a Cluster left out.
 		cluster, err := decodeCluster(context.Background(), o)
 		switch {
 		case err != nil:
 			return nil, nil, err
 		case cluster.Spec.Topology.IsDefined():
-			inputs = append(inputs, Input{ObjectKey: key, object: o, set: set})
+			inputs = append(inputs, Input{ObjectKey: key, entry: e, set: set})
 		default:
 			skipped = append(skipped, fmt.Sprintf("%s has no spec.topology, so it is left out: Latchkey serves only Clusters with a ClusterClass", o))
 		}
@@ -79,12 +80,12 @@ func Clusters(set *manifest.Set) (inputs []Input, skipped []string, err error) {
 }
 
 // namespaceOf puts a Cluster that names no namespace beside the input's classes, if they agree on one.
-func namespaceOf(set *manifest.Set, cluster *manifest.Object) string {
-	if namespace := cmp.Or(cluster.GetNamespace(), set.Namespace); namespace != "" {
+func namespaceOf(set *manifest.Set, cluster *manifest.Entry) string {
+	if namespace := cmp.Or(cluster.Namespace, set.Namespace); namespace != "" {
 		return namespace
 	}
-	if classes := set.All(classKind); len(classes) > 0 && classes[0].GetNamespace() == classes[len(classes)-1].GetNamespace() {
-		return cmp.Or(classes[0].GetNamespace(), "default")
+	if classes := set.All(classKind); len(classes) > 0 && classes[0].Namespace == classes[len(classes)-1].Namespace {
+		return cmp.Or(classes[0].Namespace, "default")
 	}
 	return "default"
 }
@@ -131,7 +132,7 @@ func (in Input) Render(ctx context.Context, platforms platform.List, previous *R
 	}
 	// Cluster API logs whole patches when one fails, and the error says enough.
 	ctx = logr.NewContext(ctx, logr.Discard())
-	r := &Result{deriver: features.Deriver(platforms), input: in, store: newStore(in.set)}
+	r := &Result{deriver: features.Deriver(platforms), input: in, object: in.entry.Object(), store: newStore(in.set)}
 	extension := extensionClient{handlers: handlers.New(handlers.Options{Platforms: platforms})}
 
 	class, err := r.admit(ctx, extension, previous)
@@ -153,12 +154,12 @@ func (in Input) Render(ctx context.Context, platforms platform.List, previous *R
 	}
 	desired, err := generator.Generate(ctx, s)
 	if refused, ok := errors.AsType[refusal](err); ok {
-		return nil, fmt.Errorf("%s: %w", in.object, refused)
+		return nil, fmt.Errorf("%s: %w", r.object, refused)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s, with %s: %w%s", in.object, class, err, placeholderHint(err.Error()))
+		return nil, fmt.Errorf("%s, with %s: %w%s", r.object, class, err, placeholderHint(err.Error()))
 	}
 	if err := r.take(ctx, desired); err != nil {
-		return nil, fmt.Errorf("%s: %w", in.object, err)
+		return nil, fmt.Errorf("%s: %w", r.object, err)
 	}
 	return r, nil
 }
@@ -168,13 +169,13 @@ func (in Input) Render(ctx context.Context, platforms platform.List, previous *R
 func ShareNamespaces(inputs, others []Input) []Input {
 	namespaces := map[string][]string{}
 	for _, other := range others {
-		if namespace := other.object.GetNamespace(); namespace != "" {
+		if namespace := other.entry.Namespace; namespace != "" {
 			namespaces[other.Name] = append(namespaces[other.Name], namespace)
 		}
 	}
 	inputs = slices.Clone(inputs)
 	for i, in := range inputs {
-		if in.object.GetNamespace() == "" && in.set.Namespace == "" && len(namespaces[in.Name]) == 1 {
+		if in.entry.Namespace == "" && in.set.Namespace == "" && len(namespaces[in.Name]) == 1 {
 			inputs[i].Namespace = namespaces[in.Name][0]
 		}
 	}

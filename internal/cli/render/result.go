@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/capi-latchkey/latchkey/internal/cli/manifest"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
 	"github.com/capi-latchkey/latchkey/internal/derive"
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
@@ -41,6 +42,8 @@ type Result struct {
 
 	deriver derive.Deriver
 	input   Input
+	// object is the Cluster as it was written.
+	object  *manifest.Object
 	store   *store
 	sources *source.Set
 }
@@ -133,9 +136,7 @@ func (r *Result) take(ctx context.Context, desired *scope.ClusterState) (err err
 }
 
 func (r *Result) loadView(ctx context.Context) error {
-	if err := r.store.putTyped(r.Class, clusterv1.ClusterClassKind); err != nil {
-		return err
-	}
+	r.store.putClass(r.Class)
 	// The input may hold the live infrastructure cluster, whose status has the IDs that a cloud config needs.
 	live, err := r.input.set.Find(r.Infrastructure.GroupVersionKind().GroupKind(), r.Cluster.Namespace, r.Infrastructure.GetName())
 	if err != nil {

@@ -47,8 +47,8 @@ func (r *Result) warnOfSources(ctx context.Context) {
 
 func (r *Result) secretsOnHand() string {
 	var names []string
-	for _, o := range r.input.set.All(schema.GroupKind{Kind: source.SecretKind}) {
-		names = append(names, strconv.Quote(path.Join(o.GetNamespace(), o.GetName())))
+	for _, e := range r.input.set.All(schema.GroupKind{Kind: source.SecretKind}) {
+		names = append(names, strconv.Quote(path.Join(e.Namespace, e.Name)))
 	}
 	if len(names) == 0 || len(names) > 5 {
 		return ""

@@ -25,15 +25,22 @@ import (
 type store struct {
 	client.Client
 	input   *manifest.Set
-	objects []*unstructured.Unstructured
+	objects map[storeKey]client.Object
+	// lists are by kind.
+	lists map[string][]client.Object
 	// versions are by the name of a CRD.
 	versions map[string][]string
 	// served lists the objects of the input that have been read.
 	served []*manifest.Object
 }
 
+type storeKey struct {
+	kind string
+	client.ObjectKey
+}
+
 func newStore(input *manifest.Set) *store {
-	return &store{input: input, versions: map[string][]string{}}
+	return &store{input: input, objects: map[storeKey]client.Object{}, lists: map[string][]client.Object{}, versions: map[string][]string{}}
 }
 
 // serve makes up the CRDs of a kind and of its template, from which Cluster API learns their contract.
@@ -59,17 +66,18 @@ func (s *store) contractLabels(crd string) map[string]string {
 }
 
 // put adds an object, which hides any earlier one of that name.
-func (s *store) put(o *unstructured.Unstructured) {
-	s.serve(o.GroupVersionKind().GroupKind(), o.GroupVersionKind().Version)
-	s.objects = slices.Insert(s.objects, 0, o)
+func (s *store) put(o client.Object) {
+	kind := o.GetObjectKind().GroupVersionKind()
+	s.serve(kind.GroupKind(), kind.Version)
+	s.objects[storeKey{kind.Kind, client.ObjectKeyFromObject(o)}] = o
+	s.lists[kind.Kind] = append(s.lists[kind.Kind], o)
 }
 
-func (s *store) putTyped(o client.Object, kind string) error {
-	converted, err := coreObject(o, kind)
-	if err == nil {
-		s.put(converted)
-	}
-	return err
+// putClass keeps the class in its type, since its variables' schemas make it slow to convert.
+func (s *store) putClass(class *clusterv1.ClusterClass) {
+	typed := *class
+	typed.SetGroupVersionKind(clusterv1.GroupVersion.WithKind(clusterv1.ClusterClassKind))
+	s.put(&typed)
 }
 
 func coreObject(o client.Object, kind string) (*unstructured.Unstructured, error) {
@@ -96,10 +104,12 @@ func (s *store) Get(_ context.Context, key client.ObjectKey, into client.Object,
 		into.SetLabels(s.contractLabels(key.Name))
 		return nil
 	}
-	for _, o := range s.objects {
-		if o.GetKind() == kind && client.ObjectKeyFromObject(o) == key {
-			return recode(o.Object, into)
+	if o := s.objects[storeKey{kind, key}]; o != nil {
+		if class, ok := into.(*clusterv1.ClusterClass); ok {
+			o.(*clusterv1.ClusterClass).DeepCopyInto(class)
+			return nil
 		}
+		return recode(o, into)
 	}
 
 	o, err := s.input.Find(s.input.GroupKind(kind, into.GetObjectKind().GroupVersionKind().Group), key.Namespace, key.Name)
@@ -122,17 +132,11 @@ func (s *store) Get(_ context.Context, key client.ObjectKey, into client.Object,
 
 // List needs no selector: all that has been rendered belongs to the one Cluster.
 func (s *store) List(_ context.Context, into client.ObjectList, _ ...client.ListOption) error {
-	var items []map[string]any
-	for _, o := range s.objects {
-		if o.GetKind()+"List" == kindOf(into) {
-			items = append(items, o.Object)
-		}
-	}
-	return recode(map[string]any{"items": items}, into)
+	return recode(map[string]any{"items": s.lists[strings.TrimSuffix(kindOf(into), "List")]}, into)
 }
 
-func recode(fields map[string]any, into runtime.Object) error {
-	raw, err := json.Marshal(fields)
+func recode(from any, into runtime.Object) error {
+	raw, err := json.Marshal(from)
 	if err != nil {
 		return err
 	}
