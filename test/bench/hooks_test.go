@@ -163,7 +163,8 @@ func startBaseline(t testing.TB) endpoint {
 	t.Helper()
 	address := freeAddress()
 	cmd := exec.CommandContext(t.Context(), sure(os.Executable()))
-	cmd.Env, cmd.Stderr = []string{baselineVariable + "=" + address}, os.Stderr
+	// Like Latchkey in the sandbox, it inherits no GOGC, and gets the Deployment's limit.
+	cmd.Env, cmd.Stderr = []string{baselineVariable + "=" + address, shippedMemoryLimit}, os.Stderr
 	lifeline, output := sure(cmd.StdinPipe()), sure(cmd.StdoutPipe())
 	must(t, cmd.Start())
 	t.Cleanup(func() {
