@@ -3,6 +3,7 @@ package bench
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"testing"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -32,8 +33,8 @@ const (
 
 var platforms = platform.List{azure.Platform{}, openstack.Platform{}}
 
-// renderPublished runs Cluster API's patch engine on CAPZ's class, for a Cluster whose pools are Linux and Windows in turn.
-func renderPublished(t testing.TB, pools int, edits ...published.Edit) *render.Result {
+// publishedStream returns CAPZ's class, and a Cluster whose pools are Linux and Windows in turn.
+func publishedStream(t testing.TB, pools int, edits ...published.Edit) []byte {
 	t.Helper()
 	for i := 1; i < pools; i++ {
 		edits = append(edits, published.Edit{
@@ -47,7 +48,13 @@ func renderPublished(t testing.TB, pools int, edits ...published.Edit) *render.R
 	must(t, err)
 	stream, err = published.Apply(stream, edits...)
 	must(t, err)
-	r, err := render.YAML(t.Context(), platforms, stream)
+	return stream
+}
+
+// renderPublished runs Cluster API's patch engine on a publishedStream.
+func renderPublished(t testing.TB, pools int, edits ...published.Edit) *render.Result {
+	t.Helper()
+	r, err := render.YAML(t.Context(), platforms, publishedStream(t, pools, edits...))
 	must(t, err)
 	return r
 }
@@ -90,6 +97,18 @@ func newRequest(t testing.TB, pools int) *runtimehooksv1.GeneratePatchesRequest 
 		}})
 		add(p.Bootstrap, p.Object, "spec.template.spec.bootstrap.configRef", facts)
 		add(p.Machine, p.Object, "spec.template.spec.infrastructureRef", facts)
+	}
+	return req
+}
+
+// newDefaultedRequest is newRequest for a Cluster that has none of Latchkey's variables, because its class gives them.
+func newDefaultedRequest(t testing.TB, pools int) *runtimehooksv1.GeneratePatchesRequest {
+	t.Helper()
+	req := newRequest(t, pools)
+	req.Variables = slices.DeleteFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return topology.IsVariable(v.Name) })
+	req.Settings = map[string]string{
+		v1alpha1.DefaultsPrefix + v1alpha1.RegistryAuthVariable: registryAuth,
+		v1alpha1.DefaultsPrefix + v1alpha1.ACRPullVariable:      acrPull,
 	}
 	return req
 }
