@@ -31,7 +31,7 @@ func withDefaults(ctx context.Context, req *runtimehooksv1.GeneratePatchesReques
 		}
 		return variables, nil
 	}
-	merged := &runtimehooksv1.GeneratePatchesRequest{Variables: slices.Clone(req.Variables), Items: slices.Clone(req.Items)}
+	merged := &runtimehooksv1.GeneratePatchesRequest{Variables: slices.Clone(req.Variables), Items: req.Items}
 	for _, name := range d.Names() {
 		if !slices.ContainsFunc(req.Variables, func(v runtimehooksv1.Variable) bool { return v.Name == name }) {
 			merged.Variables = append(merged.Variables, runtimehooksv1.Variable{Name: name})
@@ -40,6 +40,13 @@ func withDefaults(ctx context.Context, req *runtimehooksv1.GeneratePatchesReques
 	if merged.Variables, err = merge(merged.Variables); err != nil {
 		return nil, err
 	}
+	isDefaulted := func(v runtimehooksv1.Variable) bool { _, ok := d[v.Name]; return ok }
+	if !slices.ContainsFunc(req.Items, func(item runtimehooksv1.GeneratePatchesRequestItem) bool {
+		return slices.ContainsFunc(item.Variables, isDefaulted)
+	}) {
+		return merged, nil
+	}
+	merged.Items = slices.Clone(req.Items)
 	// Items come in any order, and the message becomes a condition: so of several faults, always the same one.
 	var first error
 	for i := range merged.Items {

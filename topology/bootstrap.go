@@ -25,7 +25,8 @@ type Bootstrap struct {
 	*Object
 	dialect dialect
 	// args is the kubelet's flags as they were received. They lie deep, and are read again and again.
-	args Value
+	args     Value
+	ignition bool
 }
 
 // dialect says where a provider's API keeps things.
@@ -91,13 +92,12 @@ func newBootstrap(o *Object) *Bootstrap {
 		b.dialect.argStyle = argObjects
 	}
 	b.args = o.Get(b.dialect.kubeletArgs...)
+	b.ignition = o.Get(b.dialect.format...).String() == string(bootstrapv1.Ignition)
 	return b
 }
 
 // Ignition reports whether the bootstrap data is for Ignition rather than cloud-init.
-func (b *Bootstrap) Ignition() bool {
-	return b.Get(b.dialect.format...).String() == string(bootstrapv1.Ignition)
-}
+func (b *Bootstrap) Ignition() bool { return b.ignition }
 
 // File is a file whose content the bootstrap provider reads from a Secret in the Cluster's namespace.
 type File struct {
@@ -140,11 +140,10 @@ func comparablePath(name string) string {
 
 // AddFiles adds files after the template's own. It refuses a path that the template writes already.
 func (b *Bootstrap) AddFiles(files ...File) error {
-	var taken []string
+	taken := make([]string, 0, 8)
 	for _, file := range b.Get(b.dialect.files...).Items() {
 		taken = append(taken, comparablePath(file.Get("path").String()))
 	}
-	b.edits = slices.Grow(b.edits, len(files)+1)
 	for _, f := range files {
 		if slices.Contains(taken, comparablePath(f.Path)) {
 			return fmt.Errorf("%s already writes %s, which Latchkey would overwrite. Remove that file from the template or from the patch that adds it", b.Object, f.Path)

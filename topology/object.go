@@ -3,7 +3,6 @@ package topology
 import (
 	"strings"
 
-	"github.com/tidwall/gjson"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -26,9 +25,12 @@ type field struct {
 }
 
 // NewObject reads an object from its JSON.
-func NewObject(raw []byte) *Object {
-	o := &Object{root: valueOf(raw), fields: make([]field, 0, 8)}
-	o.root.eachField(func(name string, value Value) {
+func NewObject(raw []byte) *Object { return newObject(valueOf(raw)) }
+
+func newObject(root Value) *Object {
+	o := &Object{root: root}
+	// As a rule these come before the spec, which is most of the text.
+	root.eachField(func(name string, value Value) bool {
 		switch name {
 		case "apiVersion":
 			o.APIVersion = value.String()
@@ -36,14 +38,20 @@ func NewObject(raw []byte) *Object {
 			o.Kind = value.String()
 		case "metadata":
 			o.metadata = value
-		case "spec":
-			o.spec = value
 		}
+		return o.APIVersion == "" || o.Kind == "" || !o.metadata.Exists()
 	})
 	if o.isTemplate() {
-		o.spec = Value{gjson.Get(o.spec.raw, "template.spec").Raw}
+		o.spec = root.at("spec.template.spec")
+	} else {
+		o.spec = root.at("spec")
 	}
-	o.spec.eachField(func(name string, value Value) { o.fields = append(o.fields, field{name, value}) })
+	fields := make([]field, 0, 16)
+	o.spec.eachField(func(name string, value Value) bool {
+		fields = append(fields, field{name, value})
+		return true
+	})
+	o.fields = append(o.fields, fields...)
 	return o
 }
 

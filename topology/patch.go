@@ -1,7 +1,6 @@
 package topology
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -15,12 +14,6 @@ type edit struct {
 	mark     string
 }
 
-type operation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
-}
-
 var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
 // Set records that a field of the template's spec gets a value. Missing parents are created.
@@ -28,12 +21,20 @@ var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 // The mark is a string within the value that identifies it. ValidateTopology refuses the final
 // template if that string is no longer in the field. An empty mark is not checked.
 func (o *Object) Set(path []string, value any, mark string) {
-	o.edits = append(o.edits, edit{path: path, value: value, mark: mark})
+	o.record(edit{path: path, value: value, mark: mark})
 }
 
 // Append records that a list in the template's spec gets one more element. See Set for the mark.
 func (o *Object) Append(path []string, value any, mark string) {
-	o.edits = append(o.edits, edit{path: path, appended: true, value: value, mark: mark})
+	o.record(edit{path: path, appended: true, value: value, mark: mark})
+}
+
+func (o *Object) record(e edit) {
+	// A machine template gets two edits, and a bootstrap template up to seven.
+	if len(o.edits) == cap(o.edits) {
+		o.edits = slices.Grow(o.edits, 2+2*len(o.edits))
+	}
+	o.edits = append(o.edits, e)
 }
 
 // patchWriter turns edits into JSON patches. One serves a whole request, which may have hundreds of objects.
@@ -43,6 +44,7 @@ type patchWriter struct {
 	pointer, words []byte
 	// pointers spares each pool a copy of the same few.
 	pointers map[string]string
+	encoder  operationEncoder
 }
 
 var (
@@ -77,16 +79,19 @@ func (w *patchWriter) write(o *Object) ([]byte, error) {
 	w.descend("annotations")
 	w.ensure(o.metadata.Get("annotations"), emptyObject)
 	w.operations = append(w.operations, operation{"add", stampPointer, w.stamp(o.edits)})
-	return json.Marshal(w.operations)
+	return w.encoder.encode(w.operations)
 }
 
 func (w *patchWriter) writeEdit(o *Object, e *edit) {
 	w.pointer = append(w.pointer[:0], "/spec/template/spec"...)
 	current := o.Get(e.path[0])
 	w.descend(e.path[0])
-	for _, step := range e.path[1:] {
+	for i, step := range e.path[1:] {
 		w.ensure(current, emptyObject)
-		current = current.Get(step)
+		// What a field that is set held before does not matter.
+		if e.appended || i < len(e.path)-2 {
+			current = current.Get(step)
+		}
 		w.descend(step)
 	}
 	if e.appended {

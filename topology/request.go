@@ -33,6 +33,7 @@ func AsksForLatchkey(req *runtimehooksv1.GeneratePatchesRequest) bool {
 }
 
 // ReadRequest sorts a request's items into pools. Neither their order nor their UIDs affect the result.
+// The result reads the request in place, so that must not change afterwards.
 func ReadRequest(req *runtimehooksv1.GeneratePatchesRequest, inspect Inspector) (*Request, error) {
 	c, err := readClusterVariables(req.Variables)
 	if err != nil {
@@ -45,7 +46,7 @@ func ReadRequest(req *runtimehooksv1.GeneratePatchesRequest, inspect Inspector) 
 	workers := make(map[holderKey]*holder, len(req.Items)/2)
 	for i := range req.Items {
 		item := &req.Items[i]
-		o, ref := NewObject(item.Object.Raw), item.HolderReference
+		o, ref := newObject(borrow(item.Object.Raw)), &item.HolderReference
 		r.objects[i] = o
 		switch {
 		case ref.Kind == string(MachineDeployment) || ref.Kind == string(MachinePool):
@@ -105,23 +106,23 @@ func readClusterVariables(variables []runtimehooksv1.Variable) (*Cluster, error)
 func builtin(variables []runtimehooksv1.Variable) Value {
 	for _, v := range variables {
 		if v.Name == runtimehooksv1.BuiltinsName {
-			return valueOf(v.Value.Raw)
+			return borrow(v.Value.Raw)
 		}
 	}
 	return Value{}
 }
 
-var builtinFields = map[PoolKind]string{
-	ControlPlane:      "controlPlane",
-	MachineDeployment: "machineDeployment",
-	MachinePool:       "machinePool",
+var builtinPaths = map[PoolKind]struct{ version, name string }{
+	ControlPlane:      {version: "controlPlane.version"},
+	MachineDeployment: {"machineDeployment.version", "machineDeployment.topologyName"},
+	MachinePool:       {"machinePool.version", "machinePool.topologyName"},
 }
 
 func (h *holder) addTo(c *Cluster, inspect Inspector) error {
-	facts := builtin(h.variables).Get(builtinFields[h.kind])
-	p := &Pool{Kind: h.kind, Name: ControlPlaneName, Version: facts.Get("version").String(), Variables: c.Variables}
+	facts, paths := builtin(h.variables), builtinPaths[h.kind]
+	p := &Pool{Kind: h.kind, Name: ControlPlaneName, Version: facts.at(paths.version).String(), Variables: c.Variables}
 	if h.kind != ControlPlane {
-		p.Name = facts.Get("topologyName").String()
+		p.Name = facts.at(paths.name).String()
 	}
 	for _, v := range h.variables {
 		if err := p.Override(v.Name, v.Value.Raw); err != nil {

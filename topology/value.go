@@ -3,6 +3,7 @@ package topology
 import (
 	"encoding/json"
 	"strings"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -14,6 +15,19 @@ import (
 type Value struct{ raw string }
 
 func valueOf(raw []byte) Value { return Value{gjson.ParseBytes(raw).Raw} }
+
+// borrow is valueOf without the copy, for bytes that do not change while the value is in use.
+func borrow(raw []byte) Value {
+	return Value{gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))).Raw}
+}
+
+// at is Get for a path with dots that needs no escaping. It does not scan the parents to their end.
+func (v Value) at(path string) Value {
+	if !v.isObject() {
+		return Value{}
+	}
+	return Value{gjson.Get(v.raw, path).Raw}
+}
 
 // Get follows field names and list indexes.
 func (v Value) Get(path ...string) Value {
@@ -30,7 +44,12 @@ func (v Value) Get(path ...string) Value {
 func (v Value) Exists() bool { return v.raw != "" && v.raw != "null" }
 
 // String returns a scalar as text, and "" for a field that is absent.
-func (v Value) String() string { return gjson.Parse(v.raw).String() }
+func (v Value) String() string {
+	if v.raw == "" || v.isObject() || v.isList() {
+		return v.raw
+	}
+	return gjson.Parse(v.raw).String()
+}
 
 // Items returns the elements of a list.
 func (v Value) Items() []Value {
@@ -57,13 +76,13 @@ func (v Value) isFalse() bool  { return v.raw == "false" }
 func (v Value) isObject() bool { return strings.HasPrefix(v.raw, "{") }
 func (v Value) isList() bool   { return strings.HasPrefix(v.raw, "[") }
 
-func (v Value) eachField(visit func(name string, value Value)) {
+// eachField stops when visit returns false.
+func (v Value) eachField(visit func(name string, value Value) bool) {
 	if !v.isObject() {
 		return
 	}
 	gjson.Parse(v.raw).ForEach(func(name, value gjson.Result) bool {
-		visit(name.Str, Value{value.Raw})
-		return true
+		return visit(name.Str, Value{value.Raw})
 	})
 }
 

@@ -45,7 +45,7 @@ func Patch(cluster string, p *topology.Pool, parts []Part) error {
 	}
 
 	secret, packing := SecretName(cluster), packingOf(p)
-	files := make([]topology.File, 0, len(parts)+1)
+	files := make([]topology.File, 0, 4)
 	add := func(name, key, permissions string) {
 		files = append(files, topology.File{
 			Path: dir + "/" + name, Permissions: permissions, Secret: secret, Key: key, Gzip: packing == compressed,
@@ -68,7 +68,7 @@ func Patch(cluster string, p *topology.Pool, parts []Part) error {
 		return fmt.Errorf("%s: %w", p, err)
 	}
 
-	words := []string{command}
+	words := append(make([]string, 0, 8), command)
 	for _, f := range files {
 		words = append(words, f.Path)
 	}

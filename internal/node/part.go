@@ -37,10 +37,10 @@ type Part struct {
 
 // Key is where the derived Secret keeps the part's bundle for that pool. It is part of the -v1 patch.
 func (part *Part) Key(p *topology.Pool) string {
-	key := part.Name + "." + p.ID() + "." + string(p.OS) + "." + string(p.Provider)
+	pin := make([]byte, 0, 17)
 	if len(part.Pins) > 0 {
 		sum := sha256.Sum256([]byte(strings.Join(part.Pins, "\x00")))
-		key += "." + hex.EncodeToString(sum[:8])
+		pin = hex.AppendEncode(append(pin, '.'), sum[:8])
 	}
-	return key + packingOf(p)
+	return part.Name + "." + p.ID() + "." + string(p.OS) + "." + string(p.Provider) + string(pin) + packingOf(p)
 }

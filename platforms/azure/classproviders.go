@@ -101,7 +101,8 @@ func onDrive(p *topology.Pool, name string) string {
 // nodeLayout returns where the provider lives on the pool's nodes, which is beside the class's own if it has any.
 func nodeLayout(p *topology.Pool) (*layout, error) {
 	own := layoutOf(p.OS)
-	if p.Bootstrap == nil {
+	// Most classes have none, which one search shows.
+	if p.Bootstrap == nil || p.Provider == topology.Kubeadm && !strings.Contains(p.Bootstrap.Spec().String(), flagPrefix) {
 		return own, nil
 	}
 	class, err := readClassProviders(p)

@@ -51,7 +51,7 @@ func BenchmarkGeneratePatches(b *testing.B) {
 			for _, pools := range []int{1, 10, 100} {
 				b.Run(fmt.Sprintf("pools=%d", pools), func(b *testing.B) {
 					if bodies[pools] == nil {
-						bodies[pools] = sure(json.Marshal(newRequest(b, pools)))
+						bodies[pools] = sure(json.Marshal(newDefaultedRequest(b, pools)))
 					}
 					b.ReportAllocs()
 					b.SetBytes(int64(len(bodies[pools])))
@@ -68,7 +68,7 @@ func BenchmarkGeneratePatches(b *testing.B) {
 // machine's speed falls on both sides of each ratio.
 func BenchmarkPatchRatios(b *testing.B) {
 	const rounds, turn = 21, 150 * time.Millisecond
-	small, large := sure(json.Marshal(newRequest(b, 10))), sure(json.Marshal(newRequest(b, 100)))
+	small, large := sure(json.Marshal(newDefaultedRequest(b, 10))), sure(json.Marshal(newDefaultedRequest(b, 100)))
 	cases := []struct {
 		generate generator
 		body     []byte
@@ -86,9 +86,9 @@ func BenchmarkPatchRatios(b *testing.B) {
 	}
 	median := func(i int) time.Duration { return percentile(cases[i].times, 50).Round(time.Microsecond) }
 	ours, walked, least, few := median(0), median(1), median(2), median(3)
-	judge(b, "GeneratePatches against walktemplates, 100 pools", "at least 5x faster", ratio(walked, ours) >= 5,
+	judge(b, "GeneratePatches against walktemplates, 100 pools", "at least 6x faster", ratio(walked, ours) >= 6,
 		"%.1fx (%s against %s)", ratio(walked, ours), ours, walked)
-	judge(b, "GeneratePatches against floor, 100 pools", "at most 2.5x", ratio(ours, least) <= 2.5, "%.2fx (%s against %s)", ratio(ours, least), ours, least)
+	judge(b, "GeneratePatches against floor, 100 pools with class defaults", "at most 1.8x", ratio(ours, least) <= 1.8, "%.2fx (%s against %s)", ratio(ours, least), ours, least)
 	judge(b, "time per pool, 100 pools against 10", "at most 1.2x", ratio(ours/100, few/10) <= 1.2, "%.2fx (%s against %s)", ratio(ours/100, few/10), ours/100, few/10)
 }
 
@@ -116,8 +116,7 @@ func patchedObjects(t *testing.T, generate generator, req *runtimehooksv1.Genera
 
 func TestTheBaselineGivesTheSameObjectsAsLatchkey(t *testing.T) {
 	t.Parallel()
-	for _, pools := range []int{1, 10} {
-		req := newRequest(t, pools)
+	for pools, req := range map[int]*runtimehooksv1.GeneratePatchesRequest{1: newRequest(t, 1), 10: newDefaultedRequest(t, 10)} {
 		before, ours := patchedObjects(t, floor, req), patchedObjects(t, latchkey, req)
 		if diff := cmp.Diff(ours, patchedObjects(t, walkTemplates, req), cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%d pools (-latchkey +walktemplates):\n%s", pools, diff)

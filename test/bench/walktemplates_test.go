@@ -19,13 +19,14 @@ import (
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta1" //nolint:staticcheck // CAPZ publishes this version.
 	runtimehooksv1 "sigs.k8s.io/cluster-api/api/runtime/hooks/v1alpha1"
 	"sigs.k8s.io/cluster-api/exp/runtime/topologymutation"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 )
 
 // This file is the baseline: Latchkey's patches for this one class, written as the SDK's guide
-// recommends. It is given every advantage: it decodes the Cluster's variables once, has only the kinds
-// that it patches in its scheme, and makes none of Latchkey's checks.
+// recommends. It is given every advantage: it decodes each variable or its default once and merges nothing,
+// has only the kinds that it patches in its scheme, and makes none of Latchkey's checks.
 
 var walkDecoder = func() runtime.Decoder {
 	scheme := runtime.NewScheme()
@@ -48,10 +49,13 @@ func walkTemplates(ctx context.Context, req *runtimehooksv1.GeneratePatchesReque
 	)
 	variables := topologymutation.ToMap(req.Variables)
 	cluster, err := topologymutation.GetStringVariable(variables, "builtin.cluster.name")
-	if err = errors.Join(err,
-		topologymutation.GetObjectVariableInto(variables, v1alpha1.RegistryAuthVariable, &auth),
-		topologymutation.GetObjectVariableInto(variables, v1alpha1.ACRPullVariable, &pull),
-	); err != nil {
+	read := func(name string, into any) error {
+		if text, ok := req.Settings[v1alpha1.DefaultsPrefix+name]; ok {
+			return yaml.Unmarshal([]byte(text), into)
+		}
+		return topologymutation.GetObjectVariableInto(variables, name, into)
+	}
+	if err = errors.Join(err, read(v1alpha1.RegistryAuthVariable, &auth), read(v1alpha1.ACRPullVariable, &pull)); err != nil {
 		resp.Status, resp.Message = runtimehooksv1.ResponseStatusFailure, err.Error()
 		return
 	}
