@@ -103,6 +103,7 @@ func BenchmarkPlanCommand(b *testing.B) {
 	small, large := plan(*size/10), plan(*size)
 	judge(b, fmt.Sprintf("plan, %d Clusters against %d", *size, *size/10), "at most 12x", ratio(large.wall, small.wall) <= 12,
 		"%.1fx (%s against %s)", ratio(large.wall, small.wall), large.wall, small.wall)
+	report("the same in CPU time", "%.1fx (%.1fs against %.1fs)", ratio(large.cpu, small.cpu), large.cpu.Seconds(), small.cpu.Seconds())
 	report("cores that plan keeps busy", "%.1f of %d", ratio(large.cpu, large.wall), runtime.GOMAXPROCS(0))
 }
 
@@ -116,13 +117,16 @@ func BenchmarkRenderCommand(b *testing.B) {
 	measured := fmt.Sprintf("%.1fx (%s against %s)", ratio(large, small), large, small)
 	met := ratio(large, small) <= 7
 	if !met {
-		// The engine is the cause if the rest of the work meets the target.
+		// The engine is the cause if the target would be met, had the engine's time grown only as the pools did.
 		smallEngine, smallRest := profileRender(b, few, inputs[few])
 		largeEngine, largeRest := profileRender(b, many, inputs[many])
-		met = ratio(largeRest, smallRest) <= 7
-		measured += fmt.Sprintf("; CPU in the engine %.1fx, outside it %.1fx", ratio(largeEngine, smallEngine), ratio(largeRest, smallRest))
+		ifLinear := ratio(5*smallEngine+largeRest, smallEngine+smallRest)
+		met = ifLinear <= 7
+		measured += fmt.Sprintf("; %.1fx with a linear engine", ifLinear)
+		report("CPU time of render in Cluster API's engine", "%.1fx (%s against %s)", ratio(largeEngine, smallEngine), largeEngine, smallEngine)
+		report("and outside it", "%.1fx (%s against %s)", ratio(largeRest, smallRest), largeRest, smallRest)
 	}
-	judge(b, fmt.Sprintf("render, %d pools against %d", many, few), "at most 7x, or outside Cluster API's engine", met, "%s", measured)
+	judge(b, fmt.Sprintf("render, %d pools against %d", many, few), "at most 7x, or the engine is the cause", met, "%s", measured)
 }
 
 // profileRender renders in this process, and leaves the profile in bin/bench. It returns the CPU time in Cluster API's
