@@ -25,9 +25,8 @@ type field struct {
 }
 
 // NewObject reads an object from its JSON.
-func NewObject(raw []byte) *Object { return newObject(valueOf(raw)) }
-
-func newObject(root Value) *Object {
+func NewObject(raw []byte) *Object {
+	root := valueOf(raw)
 	o := &Object{root: root}
 	// As a rule these come before the spec, which is most of the text.
 	root.eachField(func(name string, value Value) bool {

@@ -33,7 +33,6 @@ func AsksForLatchkey(req *runtimehooksv1.GeneratePatchesRequest) bool {
 }
 
 // ReadRequest sorts a request's items into pools. Neither their order nor their UIDs affect the result.
-// The result reads the request in place, so that must not change afterwards.
 func ReadRequest(req *runtimehooksv1.GeneratePatchesRequest, inspect Inspector) (*Request, error) {
 	c, err := readClusterVariables(req.Variables)
 	if err != nil {
@@ -46,7 +45,7 @@ func ReadRequest(req *runtimehooksv1.GeneratePatchesRequest, inspect Inspector) 
 	workers := make(map[holderKey]*holder, len(req.Items)/2)
 	for i := range req.Items {
 		item := &req.Items[i]
-		o, ref := newObject(borrow(item.Object.Raw)), &item.HolderReference
+		o, ref := NewObject(item.Object.Raw), &item.HolderReference
 		r.objects[i] = o
 		switch {
 		case ref.Kind == string(MachineDeployment) || ref.Kind == string(MachinePool):
@@ -106,7 +105,7 @@ func readClusterVariables(variables []runtimehooksv1.Variable) (*Cluster, error)
 func builtin(variables []runtimehooksv1.Variable) Value {
 	for _, v := range variables {
 		if v.Name == runtimehooksv1.BuiltinsName {
-			return borrow(v.Value.Raw)
+			return valueOf(v.Value.Raw)
 		}
 	}
 	return Value{}

@@ -3,7 +3,6 @@ package topology
 import (
 	"encoding/json"
 	"strings"
-	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -15,11 +14,6 @@ import (
 type Value struct{ raw string }
 
 func valueOf(raw []byte) Value { return Value{gjson.ParseBytes(raw).Raw} }
-
-// borrow is valueOf without the copy, for bytes that do not change while the value is in use.
-func borrow(raw []byte) Value {
-	return Value{gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))).Raw}
-}
 
 // at is Get for a path with dots that needs no escaping. It does not scan the parents to their end.
 func (v Value) at(path string) Value {

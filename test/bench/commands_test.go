@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/metrics"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -141,9 +142,7 @@ func profileRender(t testing.TB, pools int, input []byte) (engine, rest time.Dur
 	if code != 0 {
 		t.Fatalf("render exited with %d", code)
 	}
-	dir := filepath.Join(programs.Root(), "bin", "bench")
-	must(t, os.MkdirAll(dir, 0o755))
-	must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("render-%d-cpu.pprof", pools)), recorded.Bytes(), 0o600))
+	saveProfile(t, fmt.Sprintf("render-%d-cpu", pools), recorded.Bytes())
 
 	for _, sample := range sure(profile.Parse(&recorded)).Sample {
 		var stack string
@@ -163,6 +162,32 @@ func profileRender(t testing.TB, pools int, input []byte) (engine, rest time.Dur
 	return engine, rest
 }
 
+// profilePeakHeap runs a command in this process, and returns the profile of its largest live heap.
+func profilePeakHeap(t testing.TB, args []string) []byte {
+	t.Helper()
+	exited := make(chan int)
+	go func() { exited <- cli.Main(args, nil, io.Discard, io.Discard) }()
+	var (
+		recorded bytes.Buffer
+		peak     uint64
+	)
+	for live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}; ; {
+		select {
+		case code := <-exited:
+			if code != 0 {
+				t.Fatalf("%s exited with %d", args[0], code)
+			}
+			return recorded.Bytes()
+		case <-time.After(100 * time.Millisecond):
+			if metrics.Read(live); live[0].Value.Uint64() > peak {
+				peak = live[0].Value.Uint64()
+				recorded.Reset()
+				must(t, pprof.WriteHeapProfile(&recorded))
+			}
+		}
+	}
+}
+
 func BenchmarkListMemory(b *testing.B) {
 	if runtime.GOOS != "linux" {
 		b.Skip("needs /proc")
@@ -174,7 +199,11 @@ func BenchmarkListMemory(b *testing.B) {
 		list = append(list, strings.ReplaceAll(item, placeholder, fmt.Sprint("member-", i))...)
 	}
 	list = append(list, "kind: List\nmetadata:\n  resourceVersion: \"\"\n"...)
-	u := runCommand(b, "\nkind: Cluster\n", 1, "render", "-f", tempFile(b, class), tempFile(b, list), "--cluster", "member-0")
+	args := []string{"render", "-f", tempFile(b, class), tempFile(b, list), "--cluster", "member-0"}
+	u := runCommand(b, "\nkind: Cluster\n", 1, args...)
+	if u.peakMiB > 600 {
+		saveProfile(b, "list-heap", profilePeakHeap(b, args))
+	}
 	judge(b, fmt.Sprintf("peak memory for a YAML List of %d MiB", len(list)>>20), "at most 600 MiB", u.peakMiB > 0 && u.peakMiB <= 600,
 		"%.0f MiB, in %s", u.peakMiB, u.wall)
 }

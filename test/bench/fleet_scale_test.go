@@ -93,7 +93,7 @@ func (f *fleet) judgeRest(b *testing.B, name string) (resident float64) {
 	judge(b, name+": writes at rest", "0", len(writes) == 0, "%d in %s", writes.total(), restPeriod)
 	report(name+": CPU at rest", "%.0f millicores", 1000*cpu/restPeriod.Seconds())
 	resident, _ = f.resident()
-	f.saveProfiles(name)
+	f.profileMemory(name)
 	report(name+": live heap, stacks and goroutines at rest", "%.0f MiB, %.0f MiB, %.0f",
 		f.gauge("go_gc_heap_live_bytes")/(1<<20), f.gauge("go_memstats_stack_inuse_bytes")/(1<<20), f.gauge("go_goroutines"))
 	return resident

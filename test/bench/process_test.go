@@ -3,7 +3,6 @@ package bench
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +12,9 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/capi-latchkey/latchkey/test/programs"
 )
@@ -61,32 +63,46 @@ func (f *fleet) occurrences(texts ...string) (count int) {
 	return count
 }
 
-// saveProfiles writes the process's heap and goroutine profiles to bin/bench, for "go tool pprof".
-func (f *fleet) saveProfiles(prefix string) {
+// saveProfile leaves a profile in bin/bench, for "go tool pprof".
+func saveProfile(t testing.TB, name string, profile []byte) {
+	t.Helper()
+	dir := filepath.Join(programs.Root(), "bin", "bench")
+	must(t, os.MkdirAll(dir, 0o755))
+	must(t, os.WriteFile(filepath.Join(dir, name+".pprof"), profile, 0o600))
+}
+
+func (f *fleet) profileMemory(prefix string) {
 	f.t.Helper()
 	for _, name := range []string{"heap", "goroutine"} {
-		must(f.t, f.saveProfile(prefix+"-"+name, name+"?gc=1"))
+		profile, err := f.fetchProfile(name + "?gc=1")
+		must(f.t, err)
+		saveProfile(f.t, prefix+"-"+name, profile)
 	}
 }
 
-// profileCPU writes a profile of the next half minute, or of less in a small fleet, while the work is done.
+// profileCPU covers the first half minute of the work, or less in a small fleet.
 func (f *fleet) profileCPU(prefix string, work func()) {
 	f.t.Helper()
-	saved := make(chan error, 1)
-	go func() { saved <- f.saveProfile(prefix+"-cpu", fmt.Sprintf("profile?seconds=%d", min(30, 1+*size/30))) }()
+	var (
+		fetching errgroup.Group
+		profile  []byte
+	)
+	fetching.Go(func() (err error) {
+		profile, err = f.fetchProfile(fmt.Sprintf("profile?seconds=%d", min(30, 1+*size/30)))
+		return err
+	})
 	work()
-	must(f.t, <-saved)
+	must(f.t, fetching.Wait())
+	saveProfile(f.t, prefix+"-cpu", profile)
 }
 
-func (f *fleet) saveProfile(name, page string) error {
+func (f *fleet) fetchProfile(page string) ([]byte, error) {
 	response, err := http.DefaultClient.Do(sure(http.NewRequestWithContext(f.t.Context(), http.MethodGet, "http://"+f.profiler+"/debug/pprof/"+page, http.NoBody)))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	profile, err := io.ReadAll(response.Body)
-	dir := filepath.Join(programs.Root(), "bin", "bench")
-	return errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, name+".pprof"), profile, 0o600))
+	return io.ReadAll(response.Body)
 }
 
 // gauge returns one of the process's metrics that has no labels.
