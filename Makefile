@@ -45,10 +45,11 @@ test-unit: ## Run the tests that need only Go
 # The upgrade test builds the first release, which a shallow clone lacks.
 HISTORY = $(shell git cat-file -e 810fdb4 2>/dev/null && echo history)
 
+# "make lint" runs go vet.
 test-all: tools
 	@[ -n "$(HISTORY)" ] || echo "Leaving out the upgrade from the first release: this checkout lacks its history."
 	@mkdir -p bin
-	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -tags=$(HISTORY) -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
+	gotestsum --format-hide-empty-pkg --jsonfile bin/tests.json -- -tags=$(HISTORY) -vet=off -count=1 -timeout=45m -p=$(PACKAGES_AT_ONCE) -parallel=$(TESTS_AT_ONCE) ./...
 	@if [ -n "$$CI" ] && grep '"Action":"skip".*"Test":' bin/tests.json; then echo "CI allows no skipped test."; exit 1; fi
 
 # One scenario for each controller.

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -115,7 +116,7 @@ func (d Derived) Write(ctx context.Context, c client.Client, cluster *clusterv1.
 	switch exists, wanted := before.ResourceVersion != "", len(secret.Data) > 0; {
 	case wanted && !exists:
 		err = c.Create(ctx, secret)
-	case wanted && !equality.Semantic.DeepEqual(before, secret):
+	case wanted && !Equal(before, secret):
 		err = c.Update(ctx, secret)
 	case exists && !wanted:
 		err = client.IgnoreNotFound(c.Delete(ctx, secret, client.Preconditions{ResourceVersion: &before.ResourceVersion}))
@@ -129,6 +130,13 @@ func (d Derived) Write(ctx context.Context, c client.Client, cluster *clusterv1.
 		ctrl.LoggerFrom(ctx).Info("Changed the derived Secret", "Secret", klog.KObj(secret), "keys", keys)
 	}
 	return nil
+}
+
+// Equal is the API machinery's semantic equality, which by itself would compare the data by reflection, byte by byte.
+func Equal(a, b *corev1.Secret) bool {
+	restA, restB := *a, *b
+	restA.Data, restB.Data = nil, nil
+	return maps.EqualFunc(a.Data, b.Data, bytes.Equal) && equality.Semantic.DeepEqual(&restA, &restB)
 }
 
 func changedKeys(before, after map[string][]byte) []string {

@@ -79,6 +79,7 @@ func BenchmarkFleet(b *testing.B) {
 	few.add(list...)
 	few.start()
 	few.awaitVerified(list...)
+	few.settle(still)
 	fewer := few.recordRotation(list).logins
 	judge(b, "registry requests with its new login", "no more than for a hundredth of the Clusters", r.logins > 0 && r.logins <= fewer, "%d against %d", r.logins, fewer)
 }

@@ -88,7 +88,7 @@ func (f *fleet) profileCPU(prefix string, work func()) {
 		profile  []byte
 	)
 	fetching.Go(func() (err error) {
-		profile, err = f.fetchProfile(fmt.Sprintf("profile?seconds=%d", min(30, 1+*size/30)))
+		profile, err = f.fetchProfile(fmt.Sprintf("profile?seconds=%d", min(30, *size)))
 		return err
 	})
 	work()

@@ -48,7 +48,6 @@ type rotation struct {
 func (f *fleet) recordRotation(list []member) (r rotation) {
 	f.t.Helper()
 	const password = "second-password"
-	f.settle(still)
 	management, workload, start := f.managementFront.record(), f.workloadFront.record(), time.Now()
 	r.derived = f.rotate(list, password)
 	r.calls = f.settle(still)

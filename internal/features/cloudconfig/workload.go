@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/problem"
+	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
 // workloadTimeout bounds one reconcile's calls to a workload cluster together.
@@ -127,7 +127,7 @@ func (w *workload) put(ctx context.Context, found, secret *corev1.Secret, repair
 	id := client.ObjectKeyFromObject(secret).String()
 	subject := string(w.store.pass.Cluster.UID) + "/" + id
 	switch {
-	case equality.Semantic.DeepEqual(found, secret):
+	case store.Equal(found, secret):
 		return nil
 	case repair && w.repairs.exhausted(subject):
 		return problem.New(v1alpha1.RivalWriterReason,

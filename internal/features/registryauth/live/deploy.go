@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/internal/cluster"
@@ -22,6 +21,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/internal/reconcile"
+	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
 // The annotations of a pool's Secret.
@@ -94,36 +94,21 @@ func (d *delivery) deployPools(ctx context.Context) error {
 }
 
 func (d *delivery) deploySecret(ctx context.Context, p *cluster.Pool) error {
-	record, newLogins := d.ledger.Pools[p.ID()], false
-	content, _ := d.ledger.Render(cmp.Or(record.Running, record.Served), p.Pool)
-	stable, err := node.ParseBundle(content)
-	if err != nil {
+	found := &corev1.Secret{ObjectMeta: updater.Meta(updater.Name(p.Pool)), Type: corev1.SecretTypeDockerConfigJson}
+	if err := d.workload.Get(ctx, client.ObjectKeyFromObject(found), found); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	secret := &corev1.Secret{ObjectMeta: updater.Meta(updater.Name(p.Pool)), Type: corev1.SecretTypeDockerConfigJson}
-	_, err = controllerutil.CreateOrUpdate(ctx, d.workload, secret, func() error {
-		data := updater.SecretData(p.OS, updater.Server{URL: d.workload.Config.Host, CA: d.workload.Config.CAData}, stable)
-		retried := cmp.Or(secret.Annotations[attemptAnnotation], d.ledger.Attempt) != d.ledger.Attempt
-		for _, id := range []revision.ID{record.Next, record.Running} {
-			bundle, name := d.ledger.Render(id, p.Pool)
-			// Running nodes get a new release's rendering only with the next change or retry.
-			if kept := secret.Data[updater.BundleKey(name)]; !retried && d.ledger.Named(p.ID(), d.ledger.Digest(kept)) == id {
-				bundle = kept
-			}
-			if id != "" {
-				data[updater.BundleKey(name)] = bundle
-			}
-			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, stableAnnotation, name)
-		}
-		if bundle, name := d.providerBundle(p); name != "" {
-			data[updater.ProviderKey(name)] = bundle
-		}
-		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, attemptAnnotation, d.ledger.Attempt)
-		newLogins = secret.Data != nil && !bytes.Equal(secret.Data[corev1.DockerConfigJsonKey], data[corev1.DockerConfigJsonKey])
-		secret.Data = data
+	secret := found.DeepCopy()
+	switch err := d.fillSecret(p, secret); {
+	case err != nil:
+		return err
+	case found.ResourceVersion == "":
+		return d.workload.Create(ctx, secret)
+	case store.Equal(found, secret):
 		return nil
-	})
-	if err != nil || !newLogins {
+	}
+	err := d.workload.Update(ctx, secret)
+	if err != nil || bytes.Equal(found.Data[corev1.DockerConfigJsonKey], secret.Data[corev1.DockerConfigJsonKey]) {
 		return err
 	}
 	// A pod that could not be pulled would wait out the kubelet's back-off, and go on showing the old refusal.
@@ -131,6 +116,34 @@ func (d *delivery) deploySecret(ctx context.Context, p *cluster.Pool) error {
 		err = cmp.Or(err, d.delete(ctx, pod))
 	}
 	return err
+}
+
+func (d *delivery) fillSecret(p *cluster.Pool, secret *corev1.Secret) error {
+	record := d.ledger.Pools[p.ID()]
+	content, _ := d.ledger.Render(cmp.Or(record.Running, record.Served), p.Pool)
+	stable, err := node.ParseBundle(content)
+	if err != nil {
+		return err
+	}
+	data := updater.SecretData(p.OS, updater.Server{URL: d.workload.Config.Host, CA: d.workload.Config.CAData}, stable)
+	retried := cmp.Or(secret.Annotations[attemptAnnotation], d.ledger.Attempt) != d.ledger.Attempt
+	for _, id := range []revision.ID{record.Next, record.Running} {
+		bundle, name := d.ledger.Render(id, p.Pool)
+		// Running nodes get a new release's rendering only with the next change or retry.
+		if kept := secret.Data[updater.BundleKey(name)]; !retried && d.ledger.Named(p.ID(), d.ledger.Digest(kept)) == id {
+			bundle = kept
+		}
+		if id != "" {
+			data[updater.BundleKey(name)] = bundle
+		}
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, stableAnnotation, name)
+	}
+	if bundle, name := d.providerBundle(p); name != "" {
+		data[updater.ProviderKey(name)] = bundle
+	}
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, attemptAnnotation, d.ledger.Attempt)
+	secret.Data = data
+	return nil
 }
 
 // providerBundle returns the credential provider's bundle for the pool's running nodes, and its name, or nothing.
