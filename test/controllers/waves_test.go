@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -122,4 +123,28 @@ func TestAClassesDefaultArrivesInWaves(t *testing.T) {
 	}
 	owner.must(owner.s.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace, Name: owner.Name}}))
 	b.eventually("a Cluster that has gone is not waited for", func() bool { return b.passwordFor("linux") == second })
+}
+
+func TestAWaveThatHasLostItsDerivedSecretIsStillWaitedFor(t *testing.T) {
+	ctx, owner := t.Context(), newBed(t)
+	const everyone = "kubernetes.io/metadata.name"
+	owner.must(owner.AnnotateSecret(ctx, "pull-secret", map[string]string{v1alpha1.AllowedNamespacesAnnotation: everyone, v1alpha1.WaveNamespacesAnnotation: everyone}))
+	auth := "pullSecrets: [{name: pull-secret, namespace: " + owner.Namespace + "}]"
+	first, b := inWave(owner, "1", auth, func(*clusterv1.Cluster) {}), inWave(owner, "2", auth, func(*clusterv1.Cluster) {})
+
+	// One that is deleted is back too soon for a test, and one without its label counts as gone for as long as it stays.
+	secret, err := first.Secret(ctx, "demo-latchkey")
+	first.must(err)
+	first.must(first.s.Client.Patch(ctx, secret, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"`+v1alpha1.DerivedLabel+`": null}}}`))))
+	first.wait(ready, metav1.ConditionFalse, v1alpha1.SecretConflictReason)
+	password := sandbox.Marker("rotated")
+	owner.must(owner.PutPullSecret(ctx, "pull-secret", b.login.Host, b.login.User, password))
+	b.eventually("the second wave has seen the change", func() bool {
+		return b.passwordFor("linux") == password || strings.Contains(b.wait(ready, metav1.ConditionTrue).Message, "waits for")
+	})
+	if b.passwordFor("linux") == password {
+		t.Fatal("it has gone ahead")
+	}
+	first.must(first.DeleteSecret(ctx, secret.Name))
+	b.eventually("it follows the first wave", func() bool { return b.passwordFor("linux") == password })
 }

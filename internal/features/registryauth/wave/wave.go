@@ -136,9 +136,9 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 		return nil, err
 	}
 	// Reading through the pass would make each of them wake this Cluster.
-	reader, o := w.pass.Env.Client, w.origins[name]
+	reader := w.pass.Env.Client
 	for _, m := range members {
-		is, err := standingOf(ctx, reader, m, name, o)
+		is, err := w.standingOf(ctx, reader, m, name)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +151,7 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 			continue
 		}
 		// Now it should. It may have moved on since the first look.
-		if is, err = standingOf(ctx, w.pass.Client, m, name, o); err != nil {
+		if is, err = w.standingOf(ctx, w.pass.Client, m, name); err != nil {
 			return nil, err
 		} else if is == revision.Passed {
 			continue
@@ -165,17 +165,39 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 	return found, nil
 }
 
-// standingOf takes a Cluster that has no derived Secret to have no machines, and so nothing to try the content on.
-func standingOf(ctx context.Context, reader client.Reader, m member, name string, o *origin) (revision.Standing, error) {
+func (w *Waves) standingOf(ctx context.Context, reader client.Reader, m member, name string) (revision.Standing, error) {
 	secret, err := store.Nodes.Metadata(ctx, reader, m.Cluster)
+	if err != nil {
+		return revision.Pending, err
+	}
 	if secret.ResourceVersion == "" {
-		return revision.Passed, err
+		return w.standingWithoutSecret(ctx, reader, m, name)
 	}
 	// Any write to a source gives it a new version, so a stop lasts until the Cluster has judged that.
-	if s := readStandings(secret.Annotations)[name]; s.Standing == revision.Stopped || s.Standing == revision.Passed && s.Version == o.version {
+	if s := readStandings(secret.Annotations)[name]; s.Standing == revision.Stopped || s.Standing == revision.Passed && s.Version == w.origins[name].version {
 		return s.Standing, nil
 	}
 	return revision.Pending, nil
+}
+
+// standingWithoutSecret tells a Cluster that has no machines to try the content on from one that has lost its
+// derived Secret, and with it perhaps a rejection.
+func (w *Waves) standingWithoutSecret(ctx context.Context, reader client.Reader, m member, name string) (revision.Standing, error) {
+	if used, err := uses(ctx, reader, m.Cluster, name); !used || err != nil {
+		return revision.Passed, err
+	}
+	v, err := cluster.Load(ctx, reader, m.DeepCopy(), w.pass.Deriver.Platforms)
+	if problem.As(err) != nil {
+		// What keeps it from being read also keeps it from making the Secret again.
+		if m.Spec.ControlPlaneRef.IsDefined() {
+			return revision.Pending, nil
+		}
+		return revision.Passed, nil
+	}
+	if err != nil || v.Topology != nil && slices.ContainsFunc(ledger.Pools(w.pass.Deriver, v), func(p *cluster.Pool) bool { return p != v.External }) {
+		return revision.Pending, err
+	}
+	return revision.Passed, nil
 }
 
 // readStandings takes a damaged annotation for an empty one. The next pass over its Cluster rewrites it.
