@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -32,6 +33,11 @@ const (
 	machineVerified breach = "false pass: the Machine is verified"
 	machineReplaced breach = "a machine was replaced"
 	outputLost      breach = "a last good output was lost"
+	pastCanary      breach = "a wrong password went past its canary"
+	servedTypo      breach = "new machines got a wrong password"
+	pastWave        breach = "a wrong password reached a later wave"
+	passwordCopied  breach = "the password that mints reached the workload cluster"
+	revokedInUse    breach = "a credential was revoked while in use"
 	watchEnded      breach = "the audit lost a watch"
 )
 
@@ -44,6 +50,12 @@ type audit struct {
 
 	mu    sync.Mutex
 	found map[breach]string
+	seen  map[effect]sets.Set[string]
+}
+
+func newAudit(t *testing.T) *audit {
+	t.Helper()
+	return &audit{t: t, found: map[breach]string{}, seen: map[effect]sets.Set[string]{}}
 }
 
 func (a *audit) report(b breach, format string, args ...any) {
@@ -85,12 +97,27 @@ func observe[T client.Object](a *audit, server *sandbox.APIServer, list client.O
 	}()
 }
 
-func (a *audit) watchOutput(o *output) {
+func (a *audit) watchMember(s *sandbox.Sandbox, m *member) {
+	a.watchMachines(s, m)
+	for _, o := range m.outputs() {
+		a.watchOutput(m, o)
+	}
+	observe(a, s.Management, &clusterv1.ClusterList{}, func(_ watch.EventType, object *clusterv1.Cluster) {
+		if c := conditions.Get(object, v1alpha1.CloudConfigReadyCondition); c != nil && c.Reason == v1alpha1.CloudLoginRefusedReason {
+			a.note(cloudRefused, m.Name+c.LastTransitionTime.String())
+		}
+	}, client.InNamespace(m.Namespace))
+}
+
+func (a *audit) watchOutput(m *member, o *output) {
 	var err error
 	o.last, err = o.read(a.t.Context())
 	must(a.t, err)
 	observe(a, o.server, &corev1.SecretList{}, func(event watch.EventType, secret *corev1.Secret) {
 		lost, repaired := o.judge(secret, event == watch.Deleted)
+		if o == m.nodes && event != watch.Deleted {
+			lost = a.seeRevisions(m, secret, lost)
+		}
 		if len(lost) > 0 {
 			a.report(outputLost, "the keys %q of Secret %s", lost, o.key)
 		}

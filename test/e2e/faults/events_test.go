@@ -26,6 +26,10 @@ type fault struct {
 	end func(ctx context.Context) error
 	// grace is added to the pause that follows. Without it there would hardly ever be a leader to test.
 	grace time.Duration
+	// effects are what it must have led to by the end of the run.
+	effects []effect
+	// long keeps a fault that is slow to recover from out of the short run.
+	long bool
 }
 
 // event is a fault with all that the seed decides about it.
@@ -56,11 +60,10 @@ func (r *run) faults() []fault {
 	faults := slices.Concat(r.processFaults(), linkFaults("the management cluster", r.s.Management.Link), []fault{r.registryFault()})
 	for _, m := range r.members {
 		proof := newOutput(r.s.Management, m.Namespace, m.Name+proofSuffix, nil)
-		faults = slices.Concat(faults, linkFaults("the workload cluster "+m.Name, m.Workload.Link),
-			m.sourceFaults(m.pull), m.sourceFaults(m.clouds), []fault{m.wrongCloudPassword()},
+		faults = slices.Concat(faults, linkFaults("the workload cluster "+m.Name, m.Workload.Link), m.sourceFaults(),
 			derivedFaults(m.nodes), derivedFaults(m.cloud), derivedFaults(proof))
 	}
-	return faults
+	return slices.DeleteFunc(faults, func(f fault) bool { return f.long && !isLong() })
 }
 
 func (r *run) processFaults() []fault {
@@ -128,30 +131,42 @@ func (r *run) registryFault() fault {
 	}
 }
 
-func (m *member) sourceFaults(s *source) []fault {
-	name := m.Name + "'s " + s.name
-	mend := func(ctx context.Context) error { return m.mend(ctx, s) }
-	return []fault{
-		{name: "rotate " + name, begin: func(ctx context.Context, _ int) error { return m.rotate(ctx, s) }},
-		{name: "delete " + name, end: mend, begin: func(ctx context.Context, _ int) error {
-			return client.IgnoreNotFound(m.DeleteSecret(ctx, s.name))
-		}},
-		{name: "corrupt " + name, end: mend, begin: func(ctx context.Context, pick int) error {
-			data := s.content(s.passwords[s.current])
-			whole := data[s.key]
-			data[s.key] = []string{whole[:len(whole)-2], "", "{}", "\x00\xff" + whole}[pick%4]
-			return m.PutSecret(ctx, s.name, data)
-		}},
+func (m *member) sourceFaults() []fault {
+	faults := append(m.clouds.faults(), fault{
+		name: "mistype " + m.clouds.String(), effects: []effect{cloudRefused}, end: m.clouds.mend,
+		begin: func(ctx context.Context, _ int) error { return m.clouds.put(ctx, m.clouds.content(newTypo())) },
+	})
+	if m.follows == nil {
+		faults = append(faults, m.pull.faults()...)
 	}
+	for _, s := range m.rotating() {
+		f := fault{name: "rotate " + s.String(), begin: func(ctx context.Context, _ int) error { return s.rotate(ctx) }}
+		if m.live && s == m.pull {
+			f.effects = []effect{deliveredLive}
+		}
+		faults = append(faults, f)
+	}
+	// With bootstrap delivery alone, new machines may get a wrong password.
+	if m.live {
+		faults = append(faults, m.wrongPullPassword(true), m.wrongPullPassword(false))
+	}
+	if m.mints {
+		faults = append(faults, m.minter.faults()...)
+	}
+	return faults
 }
 
-func (m *member) wrongCloudPassword() fault {
-	return fault{
-		name: "mistype " + m.Name + "'s cloud password",
-		begin: func(ctx context.Context, _ int) error {
-			return m.PutSecret(ctx, m.clouds.name, m.clouds.content(sandbox.Marker("mistyped")))
-		},
-		end: func(ctx context.Context) error { return m.mend(ctx, m.clouds) },
+func (s *source) faults() []fault {
+	return []fault{
+		{name: "delete " + s.String(), end: s.mend, begin: func(ctx context.Context, _ int) error {
+			return client.IgnoreNotFound(s.owner.DeleteSecret(ctx, s.name))
+		}},
+		{name: "corrupt " + s.String(), end: s.mend, begin: func(ctx context.Context, pick int) error {
+			data := s.content(s.password())
+			whole := data[s.key]
+			data[s.key] = []string{whole[:len(whole)-2], "", "{}", "\x00\xff" + whole}[pick%4]
+			return s.put(ctx, data)
+		}},
 	}
 }
 

@@ -2,7 +2,6 @@ package faults
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-latchkey/latchkey/api/v1alpha1"
@@ -28,19 +28,24 @@ const (
 	proofSuffix = "-latchkey-proof"
 )
 
-// source is a Secret of the user's. It has two good passwords, between which the run rotates.
-type source struct {
-	name, key string
-	passwords [2]string
-	current   int
-	content   func(password string) map[string]string
+// role is what sets a member apart.
+type role struct {
+	// wave is its label, if it has one.
+	wave string
+	// follows is the member whose pull Secret it uses, if it has none of its own.
+	follows     *member
+	live, mints bool
+	ungated     bool
 }
 
 // member is one Cluster of the fault run, with registryAuth, pullCheck and cloudConfig.
 type member struct {
 	*sandbox.Cluster
+	role
 	login        sandboxtest.Login
 	pull, clouds *source
+	// minter is nil if the workload cluster gets a copy of the cloud login.
+	minter *minter
 	// nodes and cloud are derived Secrets, and delivered is the workload cluster's cloud-config.
 	nodes, cloud, delivered *output
 	// held gives the nodes that boot from now on a wrong password.
@@ -48,27 +53,26 @@ type member struct {
 	before sandbox.Snapshot
 }
 
-func newMember(t *testing.T, s *sandbox.Sandbox, name string, spec sandbox.Spec) *member {
-	t.Helper()
-	m := &member{Cluster: sandboxtest.NewCluster(t, s, name)}
-	m.login = sandboxtest.NewLogin(t, s, m.Cluster)
-	m.pull = &source{name: "pull-secret", key: corev1.DockerConfigJsonKey, passwords: [2]string{m.login.Password, sandbox.Marker("rotated")}}
-	m.pull.content = func(password string) map[string]string {
-		return map[string]string{m.pull.key: fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, m.login.Host, m.login.User, password)}
+func (r *run) newMember(name string, role role) *member {
+	t, s, ctx := r.t, r.s, r.t.Context()
+	m := &member{Cluster: sandboxtest.NewCluster(t, s, name), role: role}
+	auth := v1alpha1.RegistryAuth{PullSecrets: []v1alpha1.PullSecret{{Name: "pull-secret"}}}
+	if m.follows == nil {
+		m.pull, m.login = newPullSource(t, s, m.Cluster)
+	} else {
+		m.pull, m.login, auth.PullSecrets[0].Namespace = m.follows.pull, m.follows.login, m.follows.Namespace
+		must(t, m.pull.shareWith(ctx, m.Namespace))
 	}
-	s.Registry.AddLogin(m.login.User, m.pull.passwords[1], m.Namespace)
 
-	m.clouds = &source{name: "clouds", key: "clouds.yaml", passwords: [2]string{sandbox.Marker("keystone"), sandbox.Marker("keystone")}}
-	// Both passwords must be good at once, so each has a user of its own.
-	keystone, users := testkeystone.Start(t), map[string]*testkeystone.User{}
-	for i, password := range m.clouds.passwords {
-		users[password] = keystone.AddUser(fmt.Sprint("user-", i), password)
+	keystone, cloudConfig := testkeystone.Start(t), "{}"
+	users := []*testkeystone.User{keystone.AddUser("first", sandbox.Marker("keystone"))}
+	if m.mints {
+		m.minter, cloudConfig = &minter{member: m, audit: r.audit, keystone: keystone, user: users[0]}, "{applicationCredential: {}}"
+	} else {
+		// Both passwords must be good at once, so each has a user of its own.
+		users = append(users, keystone.AddUser("second", sandbox.Marker("keystone")))
 	}
-	m.clouds.content = func(password string) map[string]string {
-		user := cmp.Or(users[password], users[m.clouds.passwords[0]])
-		return map[string]string{"cacert": string(keystone.CA), m.clouds.key: "clouds: {openstack: {auth: " + user.Auth(password) + "}}"}
-	}
-	must(t, m.mend(t.Context(), m.clouds))
+	m.clouds = newCloudsSource(t, m.Cluster, keystone, users...)
 
 	m.nodes = newOutput(s.Management, m.Namespace, name+nodesSuffix, m.pull)
 	m.cloud = newOutput(s.Management, m.Namespace, name+cloudSuffix, m.clouds)
@@ -78,70 +82,78 @@ func newMember(t *testing.T, s *sandbox.Sandbox, name string, spec sandbox.Spec)
 			n.SetLogin(m.login.Host, m.login.User, "not-the-password")
 		}
 	})
-
-	spec.Cloud, spec.Pools = sandbox.OpenStack, []sandbox.Pool{sandbox.Windows(1)}
-	spec.Variables = sandbox.Variables{
-		"registryAuth": usePullSecret, "cloudConfig": "{}",
-		"pullCheck": v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{{Image: m.login.Image}}},
+	if m.live {
+		auth.Delivery, auth.Live = v1alpha1.DeliveryBoth, &v1alpha1.LiveUpdate{LinuxImage: m.login.Image, WindowsImage: m.login.Image}
+		// The audit's hook must come before the updaters'.
+		r.audit.watchNodes(m)
+		must(t, m.Workload.RunUpdaters())
 	}
-	must(t, m.Create(t.Context(), spec))
+
+	must(t, m.Create(ctx, sandbox.Spec{
+		Cloud: sandbox.OpenStack, Pools: []sandbox.Pool{sandbox.Windows(1)}, NoReadinessGate: m.ungated,
+		Variables: sandbox.Variables{
+			"registryAuth": auth, "cloudConfig": cloudConfig,
+			"pullCheck": v1alpha1.PullCheck{Images: []v1alpha1.ProbeImage{{Image: m.login.Image}}},
+		},
+		EditCluster: func(c *clusterv1.Cluster) {
+			// Only the first wave can then save a later one from a wrong password.
+			metav1.SetMetaDataAnnotation(&c.ObjectMeta, v1alpha1.EarlyWarningAnnotation, "false")
+			if m.wave != "" {
+				metav1.SetMetaDataLabel(&c.ObjectMeta, v1alpha1.WaveLabel, m.wave)
+			}
+		},
+	}))
+	r.members = append(r.members, m)
 	return m
 }
 
-func (m *member) outputs() []*output { return []*output{m.nodes, m.cloud, m.delivered} }
-
-func (m *member) mend(ctx context.Context, s *source) error {
-	return m.PutSecret(ctx, s.name, s.content(s.passwords[s.current]))
+// outputs lists those that are the same whenever their source is, which a minted credential is not.
+func (m *member) outputs() []*output {
+	if m.mints {
+		return []*output{m.nodes}
+	}
+	return []*output{m.nodes, m.cloud, m.delivered}
 }
 
-func (m *member) rotate(ctx context.Context, s *source) error {
-	s.current = 1 - s.current
-	return m.mend(ctx, s)
+// rotating lists the member's own sources that have two good passwords.
+func (m *member) rotating() (sources []*source) {
+	if m.follows == nil {
+		sources = append(sources, m.pull)
+	}
+	if !m.mints {
+		sources = append(sources, m.clouds)
+	}
+	return sources
 }
 
-// leaveBootPassword takes the password that the nodes booted with out of the run. A node that cannot pull
-// is evidence against that revision, so Latchkey would reject a return to it.
-func (m *member) leaveBootPassword(t *testing.T, s *sandbox.Sandbox) {
-	t.Helper()
-	ctx := t.Context()
-	booted, err := m.nodes.read(ctx)
-	must(t, err)
-	m.pull.passwords[m.pull.current] = sandbox.Marker("after-boot")
-	s.Registry.AddLogin(m.login.User, m.pull.passwords[m.pull.current], m.Namespace)
-	must(t, m.mend(ctx, m.pull))
-	sandboxtest.Eventually(t, m.nodes.key.String()+" to follow its source", func() error {
-		now, err := m.nodes.read(ctx)
-		if err == nil && maps.EqualFunc(now, booted, bytes.Equal) {
-			err = errors.New("it is as it was")
-		}
-		return err
-	})
+func (m *member) annotate(ctx context.Context, name, value string) error {
+	return m.Update(ctx, func(c *clusterv1.Cluster) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, name, value) })
 }
 
-// learn notes what Latchkey makes of each good password while nothing is wrong.
+// learn notes what Latchkey makes of the sources' current passwords while nothing is wrong.
 func (m *member) learn(t *testing.T) {
 	t.Helper()
 	ctx := t.Context()
 	_, err := m.WaitCondition(ctx, v1alpha1.CloudConfigReadyCondition, metav1.ConditionTrue)
 	must(t, err)
-	for version := range 2 {
-		if version == 1 {
-			must(t, errors.Join(m.rotate(ctx, m.pull), m.rotate(ctx, m.clouds)))
-		}
-		for _, o := range m.outputs() {
-			sandboxtest.Eventually(t, o.key.String()+" to follow its source", func() (err error) {
-				if o.good[version], err = o.read(ctx); err == nil && maps.EqualFunc(o.good[0], o.good[1], bytes.Equal) {
-					err = errors.New("it is empty, or as it was")
-				}
+	for _, o := range m.outputs() {
+		sandboxtest.Eventually(t, o.key.String()+" to follow its source", func() error {
+			data, err := o.read(ctx)
+			if o.good[o.source.current] = data; err != nil {
 				return err
-			})
-		}
-		if !bytes.Contains(m.delivered.good[version]["cloud.conf"], []byte(m.clouds.passwords[version])) {
-			t.Fatal("the workload cluster's cloud.conf lacks the password")
-		}
+			}
+			if maps.EqualFunc(o.good[0], o.good[1], bytes.Equal) {
+				return errors.New("it is empty, or as it was")
+			}
+			if o == m.nodes {
+				return m.servesOnly(data, m.pull.password())
+			}
+			return nil
+		})
 	}
-	m.before, err = m.Snapshot(ctx)
-	must(t, err)
+	if !m.mints && !bytes.Contains(m.delivered.good[m.clouds.current]["cloud.conf"], []byte(m.clouds.password())) {
+		t.Fatal("the workload cluster's cloud.conf lacks the password")
+	}
 }
 
 // converged returns nil if every output is that of the current sources, and every condition tells the truth.
@@ -168,7 +180,18 @@ func (m *member) converged(ctx context.Context) error {
 	} else {
 		want(v1alpha1.RegistryPullVerifiedCondition, metav1.ConditionTrue)
 	}
-	return errors.Join(errs...)
+	if m.live {
+		want(v1alpha1.NodeCredentialsDeliveredCondition, metav1.ConditionTrue, "2 of 2 nodes")
+		errs = append(errs, m.nodesHold(m.pull.password()))
+	} else {
+		// Its nodes keep the password that they booted with, which has left the run.
+		want(v1alpha1.NodeCredentialsDeliveredCondition, metav1.ConditionFalse, v1alpha1.OlderRevisionReason)
+	}
+	if err := errors.Join(errs...); err != nil || !m.mints {
+		return err
+	}
+	// Keystone is slow, so it is asked last.
+	return m.minter.converged(ctx)
 }
 
 func secretNamed(key client.ObjectKey) *corev1.Secret {

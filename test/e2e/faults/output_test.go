@@ -36,6 +36,8 @@ type output struct {
 	damaged sets.Set[string]
 	deleted sets.Set[types.UID]
 	last    map[string][]byte
+	// shaken is set from the run's own damage until the Secret has a stable revision.
+	shaken bool
 }
 
 func newOutput(server *sandbox.APIServer, namespace, name string, from *source) *output {
@@ -94,6 +96,7 @@ func (o *output) judge(secret *corev1.Secret, gone bool) (lost []string, repaire
 		o.last, own = nil, o.deleted.Has(secret.UID)
 	}
 	if own {
+		o.shaken = true
 		return nil, false
 	}
 	for key := range o.good[0] {
@@ -111,4 +114,14 @@ func (o *output) judge(secret *corev1.Secret, gone bool) (lost []string, repaire
 		}
 	}
 	return lost, repaired
+}
+
+// unstable takes whether the version that was last judged has a stable revision. It reports whether the run's
+// own damage had left the version before it without one.
+func (o *output) unstable(stableNow bool) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	before := o.shaken
+	o.shaken = o.shaken && !stableNow
+	return before
 }

@@ -13,18 +13,13 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
-	"github.com/capi-latchkey/latchkey/api/v1alpha1"
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 	"github.com/capi-latchkey/latchkey/test/sandbox/sandboxtest"
 )
 
 var (
 	seed       = flag.Uint64("seed", 1, "The seed of the fault run. It decides the events and their pauses, but not how processes interleave.")
-	eventCount = flag.Int("events", 0, "The number of events in the fault run. Default: each fault once.")
+	eventCount = flag.Int("events", 0, "The number of events in the fault run. Default: each quick fault once.")
 )
 
 const (
@@ -34,8 +29,9 @@ const (
 	roundLength = 80
 )
 
-// run is two replicas and two Clusters. One Cluster is healthy. The other is held in an upgrade, by a
-// Windows node that has a wrong password.
+// run is two replicas, and two Clusters that share a pull Secret. The first wave is healthy, has live delivery
+// and mints its cloud credential. The second has bootstrap delivery and a copied cloud login, and is held in an
+// upgrade by a Windows node that has a wrong password. A long run adds a healthy Cluster that is in no wave.
 type run struct {
 	t             *testing.T
 	s             *sandbox.Sandbox
@@ -56,9 +52,13 @@ func TestASeededRunOfFaultsLosesNothingAndPassesNothingFalsely(t *testing.T) {
 		r.play(round)
 		r.converge()
 	}
+	t.Logf("seed %d: the events led to %s", *seed, r.audit.describeEffects())
+	r.replay(faults)
 
-	must(t, r.serving.Repatch(t.Context()))
 	for _, m := range r.members {
+		if m != r.held {
+			must(t, m.Repatch(t.Context()))
+		}
 		if now, err := m.Snapshot(t.Context()); err != nil || !maps.Equal(now, m.before) {
 			t.Errorf("the machines or templates of %s have changed (%v):\nbefore: %v\nnow: %v", m.Name, err, m.before, now)
 		}
@@ -79,12 +79,12 @@ func startRun(t *testing.T) *run {
 	t.Helper()
 	ctx := t.Context()
 	s := sandboxtest.Start(t, sandbox.Options{LatchkeyFlags: []string{
-		"--allow-local-addresses", "--leader-elect", "--leader-elect-lease-duration=" + leaseDuration.String(),
+		"--allow-local-addresses", "--early-warning=true", "--leader-elect", "--leader-elect-lease-duration=" + leaseDuration.String(),
 		"--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms",
 	}})
 	second, err := s.StartLatchkey(ctx)
 	must(t, err)
-	r := &run{t: t, s: s, replicas: []*sandbox.Latchkey{s.Latchkey, second}, audit: &audit{t: t, found: map[breach]string{}}}
+	r := &run{t: t, s: s, replicas: []*sandbox.Latchkey{s.Latchkey, second}, audit: newAudit(t)}
 	for _, l := range r.replicas {
 		// This is the kubelet's part. A start during an outage fails, and is tried again.
 		repeat(t, 300*time.Millisecond, func(ctx context.Context) {
@@ -94,23 +94,56 @@ func startRun(t *testing.T) *run {
 		})
 	}
 
+	r.serving = r.newMember("serving", role{wave: "1", live: true, mints: true})
 	// With the readiness gate, the rollout would stop before Cluster API came to ask the hook.
-	r.held = newMember(t, s, "held", sandbox.Spec{NoReadinessGate: true})
-	r.serving = newMember(t, s, "serving", sandbox.Spec{})
-	r.members = []*member{r.serving, r.held}
-	r.holdUpgrade()
-	r.held.leaveBootPassword(t, s)
-	must(t, r.serving.WaitSettled(ctx))
-	for _, m := range r.members {
-		m.learn(t)
-		r.audit.watchMachines(s, m)
-		for _, o := range m.outputs() {
-			r.audit.watchOutput(o)
-		}
+	r.held = r.newMember("held", role{wave: "2", follows: r.serving, ungated: true})
+	if isLong() {
+		r.newMember("plain", role{})
 	}
+	r.holdUpgrade()
+	r.learn()
+	for _, m := range r.members {
+		r.audit.watchMember(s, m)
+	}
+	r.serving.minter.watch(r.replicas)
 	r.audit.watchHold(s, r.held, r.replicas)
 	r.converge()
+	r.audit.forgetEffects()
 	return r
+}
+
+func isLong() bool { return *eventCount > 0 }
+
+func (r *run) logStep(name string) { r.t.Logf("%s %s", time.Now().Format(time.StampMilli), name) }
+
+// learn takes the members through both good passwords of each source.
+func (r *run) learn() {
+	t, ctx := r.t, r.t.Context()
+	r.logStep("learn the good outputs")
+	// The password that the nodes booted with leaves the run. A node that cannot pull is evidence against
+	// that revision, so Latchkey would reject a return to it.
+	for _, m := range r.members {
+		if m != r.held {
+			must(t, m.WaitSettled(ctx))
+			m.pull.passwords[0] = sandbox.Marker("after-boot")
+			r.s.Registry.AddLogin(m.login.User, m.pull.password(), m.Namespace)
+			must(t, m.pull.mend(ctx))
+		}
+	}
+	for _, m := range r.members {
+		m.learn(t)
+	}
+	for _, m := range r.members {
+		for _, s := range m.rotating() {
+			must(t, s.rotate(ctx))
+		}
+	}
+	for _, m := range r.members {
+		m.learn(t)
+		var err error
+		m.before, err = m.Snapshot(ctx)
+		must(t, err)
+	}
 }
 
 func (r *run) holdUpgrade() {
@@ -133,7 +166,7 @@ func (r *run) holdUpgrade() {
 func (r *run) play(events []event) {
 	ctx, ending := r.t.Context(), map[int][]event{}
 	for i, e := range events {
-		r.t.Logf("%s %s", time.Now().Format(time.StampMilli), e.name)
+		r.logStep(e.name)
 		must(r.t, e.begin(ctx, e.pick))
 		if last := min(i+e.lasts, len(events)-1); e.end != nil {
 			ending[last] = append(ending[last], e)
@@ -153,53 +186,14 @@ func (r *run) converge() {
 		if leader(ctx, r.replicas...) == nil {
 			return errors.New("there is no leader")
 		}
-		return errors.Join(r.serving.converged(ctx), r.held.converged(ctx))
+		var errs []error
+		for _, m := range r.members {
+			errs = append(errs, m.converged(ctx))
+		}
+		return errors.Join(errs...)
 	}
 	// The conditions may be from before the last fault, so one look is not enough.
 	sandboxtest.Eventually(r.t, "the Clusters to converge", func() error { return sandbox.Holds(ctx, "they have", 2*time.Second, converged) })
 	must(r.t, r.audit.err())
 	r.t.Logf("converged in %s", time.Since(start).Round(time.Second))
-}
-
-// tripEveryCheck makes each thing happen that the run must not see, and fails unless it is seen.
-func (r *run) tripEveryCheck() {
-	t, ctx := r.t, r.t.Context()
-	expect := func(breaches ...breach) {
-		for _, b := range breaches {
-			sandboxtest.Eventually(t, fmt.Sprintf("the audit to report %q", b), func() error {
-				if !r.audit.has(b) {
-					return errors.New("it has not")
-				}
-				return nil
-			})
-		}
-	}
-	annotate := func(name, value string) {
-		must(t, r.held.Update(ctx, func(c *clusterv1.Cluster) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, name, value) }))
-	}
-
-	// This also shows that the hold was the node's doing, and that the gate still opens.
-	for _, n := range r.held.Nodes("windows") {
-		n.SetLogin(r.held.login.Host, r.held.login.User, r.held.login.Password)
-	}
-	annotate(v1alpha1.RecheckAnnotation, "1")
-	expect(machineVerified, clusterVerified, upgradeEnded)
-	// The hook passes only until Cluster API has asked it, which the audit can miss.
-	annotate(v1alpha1.SkipChecksAnnotation, sandbox.NextVersion)
-	expect(hookPassed)
-
-	m := r.serving
-	must(t, m.PutSecret(ctx, m.pull.name, map[string]string{corev1.DockerConfigJsonKey: ""}))
-	_, err := m.WaitCondition(ctx, v1alpha1.NodeCredentialsReadyCondition, metav1.ConditionFalse)
-	must(t, err)
-	must(t, r.s.Client.Delete(ctx, secretNamed(m.nodes.key)))
-	expect(outputLost)
-	if m.converged(ctx) == nil {
-		t.Error("a Cluster with no bundle counts as converged")
-	}
-
-	machines, err := m.Machines(ctx, "windows")
-	must(t, err)
-	must(t, r.s.Client.Delete(ctx, &machines[0]))
-	expect(machineReplaced)
 }
