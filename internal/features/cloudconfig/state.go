@@ -146,7 +146,8 @@ func (s *state) intact() bool {
 			}
 		}
 	}
-	return s.Salt != ""
+	// A credential is stored only after the account that can revoke it.
+	return s.Salt != "" && (s.Minted == nil || s.Minted.Current == nil || len(s.Minted.Accounts) > 0)
 }
 
 // digest is salted, so that a refused password cannot be looked up from its record.
