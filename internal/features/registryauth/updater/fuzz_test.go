@@ -7,13 +7,13 @@ import (
 
 // An order is compared with its echo in a report, so reading one must not change what it says.
 func FuzzAssignment(f *testing.F) {
-	for _, seed := range []string{"a1.trial.keep.e3b0c4", "a1.final.restart.e3b0c4-b2", "a1.back.keep.", "a1.final.keep", "...", ""} {
+	for _, seed := range []string{"a1.trial.keep.e3b0c4", "a1.final.restart.e3b0c4-b2", "a1.back.keep.--", "a1.final.keep", "...", ""} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, word string) {
 		order := ParseAssignment(word)
 		if again := ParseAssignment(order.String()); again != order {
-			t.Errorf("%+v comes back as %+v", order, again)
+			t.Errorf("%#v comes back as %#v", order, again)
 		}
 	})
 }

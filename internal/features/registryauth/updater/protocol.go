@@ -45,8 +45,12 @@ func (a Assignment) String() string {
 	if a.Restart {
 		restart = "restart"
 	}
+	word := strings.Join([]string{a.Revision, string(a.Mode), restart, a.Attempt}, ".")
+	if a.Provider == "" {
+		return word
+	}
 	// An updater of the first release takes the provider for a part of the attempt.
-	return strings.Join([]string{a.Revision, string(a.Mode), restart, strings.TrimSuffix(a.Attempt+"-"+a.Provider, "-")}, ".")
+	return word + "-" + a.Provider
 }
 
 // ParseAssignment reads what String wrote. Anything else is the zero value.
