@@ -26,6 +26,8 @@ type fault struct {
 	end func(ctx context.Context) error
 	// grace is added to the pause that follows. Without it there would hardly ever be a leader to test.
 	grace time.Duration
+	// lingers is added to the number of events that it lasts for.
+	lingers int
 	// effects are what it must have led to by the end of the run.
 	effects []effect
 	// long keeps a fault that is slow to recover from out of the short run.
@@ -48,7 +50,7 @@ func deal(faults []fault, seed uint64, count int) []event {
 	for len(events) < count {
 		for _, i := range random.Perm(len(faults)) {
 			events = append(events, event{
-				fault: faults[i], pick: random.IntN(1 << 16), lasts: random.IntN(5),
+				fault: faults[i], pick: random.IntN(1 << 16), lasts: faults[i].lingers + random.IntN(5),
 				pause: faults[i].grace + time.Duration(random.IntN(800))*time.Millisecond,
 			})
 		}
@@ -133,8 +135,8 @@ func (r *run) registryFault() fault {
 
 func (m *member) sourceFaults() []fault {
 	faults := append(m.clouds.faults(), fault{
-		name: "mistype " + m.clouds.String(), effects: []effect{cloudRefused}, end: m.clouds.mend,
-		begin: func(ctx context.Context, _ int) error { return m.clouds.put(ctx, m.clouds.content(newTypo())) },
+		name: "mistype " + m.clouds.String(), effects: []effect{cloudRefused}, end: m.clouds.correct,
+		begin: func(ctx context.Context, _ int) error { return m.clouds.mistype(ctx) },
 	})
 	if m.follows == nil {
 		faults = append(faults, m.pull.faults()...)

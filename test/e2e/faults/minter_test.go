@@ -123,7 +123,7 @@ func (m *minter) faults() []fault {
 		{name: "change " + m.Name + "'s cloud password", begin: func(ctx context.Context, _ int) error {
 			m.user.SetPassword(sandbox.Marker("keystone"))
 			m.clouds.passwords[m.clouds.current] = m.user.Password
-			return m.clouds.mend(ctx)
+			return m.clouds.correct(ctx)
 		}},
 		{name: "kill the leader while it mints", long: true, effects: []effect{mintCutShort}, begin: func(ctx context.Context, pick int) error {
 			m.armed.Store(true)

@@ -19,19 +19,18 @@ import (
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 )
 
-// canaryGrace lets the next faults hit a canary at any stage, and not only before it has begun.
-const canaryGrace = 3 * time.Second
-
 // wrongPullPassword switches the first wave's registry check on or off, which decides who can find the typo.
 func (m *member) wrongPullPassword(registryCheck bool) fault {
 	f := fault{
-		name: "mistype " + m.pull.String() + " for the canary", grace: canaryGrace, effects: []effect{canaryRejected, waveStopped}, end: m.pull.mend,
+		name: "mistype " + m.pull.String() + " for the canary", effects: []effect{canaryRejected, waveStopped}, end: m.pull.correct,
+		// The next faults then hit a canary at any stage, and its rejection too.
+		grace: 3 * time.Second, lingers: 25,
 		begin: func(ctx context.Context, _ int) error {
-			return errors.Join(m.annotate(ctx, v1alpha1.EarlyWarningAnnotation, strconv.FormatBool(registryCheck)), m.pull.put(ctx, m.pull.content(newTypo())))
+			return errors.Join(m.annotate(ctx, v1alpha1.EarlyWarningAnnotation, strconv.FormatBool(registryCheck)), m.pull.mistype(ctx))
 		},
 	}
 	if registryCheck {
-		f.name, f.grace, f.effects = "mistype "+m.pull.String()+" for the registry check", 0, []effect{registryRejected, waveStopped}
+		f.name, f.grace, f.lingers, f.effects = "mistype "+m.pull.String()+" for the registry check", 0, 5, []effect{registryRejected, waveStopped}
 	}
 	return f
 }

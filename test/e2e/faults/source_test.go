@@ -22,7 +22,9 @@ type source struct {
 	annotations map[string]string
 	passwords   [2]string
 	current     int
-	content     func(password string) map[string]string
+	// typo, while it is set, stands in for the good password, also after other faults of the source.
+	typo    string
+	content func(password string) map[string]string
 }
 
 // newPullSource also pushes the image that its logins may pull.
@@ -70,11 +72,23 @@ func (s *source) put(ctx context.Context, data map[string]string) error {
 	return s.owner.AnnotateSecret(ctx, s.name, s.annotations)
 }
 
-func (s *source) mend(ctx context.Context) error { return s.put(ctx, s.content(s.password())) }
+func (s *source) mend(ctx context.Context) error {
+	return s.put(ctx, s.content(cmp.Or(s.typo, s.password())))
+}
+
+func (s *source) mistype(ctx context.Context) error {
+	s.typo = newTypo()
+	return s.mend(ctx)
+}
+
+func (s *source) correct(ctx context.Context) error {
+	s.typo = ""
+	return s.mend(ctx)
+}
 
 func (s *source) rotate(ctx context.Context) error {
 	s.current = 1 - s.current
-	return s.mend(ctx)
+	return s.correct(ctx)
 }
 
 // newTypo returns a wrong password that has not been tried before.
