@@ -4,9 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-latchkey/latchkey/internal/platform"
+	"github.com/capi-latchkey/latchkey/internal/store"
 )
 
 // Whatever has become of the state and of the Cluster's claim, the next config is stored and found again, and the
@@ -18,24 +20,27 @@ func FuzzState(f *testing.F) {
 	f.Add(`{"salt": "s", "deliveries": {"kube-system/cloud-config": {"stale": true}}, "refused": ["r"], "minted": {}}`, "{}")
 	f.Add(`{"salt": "s", "minted": {"tag": "t", "current": {"id": "i"}, "leftovers": true}}`, "{"+claimed+"}")
 	f.Add("null", "null")
+	config := &platform.CloudConfig{}
+	config.Put(defaultSecret, "cloud.conf", []byte("content"))
+	// A bed is slow to make, and each input replaces all that the one before it has left.
+	var b *bed
+	reopen := func() *stored {
+		s, err := open(b.Context(), b.pass())
+		b.must(err)
+		return s
+	}
 	f.Fuzz(func(t *testing.T, text, annotation string) {
-		b := newBed(t, minting)
-		metav1.SetMetaDataAnnotation(&b.cluster.ObjectMeta, claimAnnotation, annotation)
-		config := &platform.CloudConfig{}
-		config.Put(defaultSecret, "cloud.conf", []byte("content"))
-		reopen := func() *stored {
-			s, err := open(t.Context(), b.pass())
-			b.must(err)
-			return s
+		if b == nil {
+			b = newBed(t, minting)
 		}
-		s := reopen()
-		s.accept(config)
-		b.must(s.save(t.Context()))
-		secret := b.get(b.management, derivedKey)
-		secret.Data[stateKey] = []byte(text)
-		b.must(b.management.Update(t.Context(), secret))
+		b.T = t
+		metav1.SetMetaDataAnnotation(&b.cluster.ObjectMeta, claimAnnotation, annotation)
+		b.must(store.Cloud.Write(t.Context(), b.management, b.cluster, func(secret *corev1.Secret) error {
+			secret.Data = map[string][]byte{stateKey: []byte(text)}
+			return nil
+		}))
 
-		s = reopen()
+		s := reopen()
 		if m := s.Minted; m != nil {
 			if prefix := m.prefix(b.cluster); !strings.HasPrefix(prefix, "latchkey/team/demo/") {
 				t.Errorf("it would revoke the names that start with %q", prefix)
