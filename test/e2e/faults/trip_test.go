@@ -16,6 +16,13 @@ import (
 func (r *run) tripEveryCheck() {
 	t, ctx, m := r.t, r.t.Context(), r.serving
 
+	// This also shows that the hold was the node's doing, and that the gate still opens. It begins first,
+	// since Cluster API takes a while to ask again.
+	for _, n := range r.held.Nodes("windows") {
+		n.SetLogin(m.login.Host, m.login.User, m.login.Password)
+	}
+	must(t, r.held.annotate(ctx, v1alpha1.RecheckAnnotation, "1"))
+
 	// A password that the audit takes for wrong, but the registry does not, goes everywhere.
 	typo := newTypo()
 	r.s.Registry.AddLogin(m.login.User, typo, m.Namespace)
@@ -26,11 +33,6 @@ func (r *run) tripEveryCheck() {
 		t.Error("nodes with another password count as converged")
 	}
 
-	// This also shows that the hold was the node's doing, and that the gate still opens.
-	for _, n := range r.held.Nodes("windows") {
-		n.SetLogin(m.login.Host, m.login.User, m.login.Password)
-	}
-	must(t, r.held.annotate(ctx, v1alpha1.RecheckAnnotation, "1"))
 	r.expect(machineVerified, clusterVerified, upgradeEnded)
 	// The hook passes only until Cluster API has asked it, which the audit can miss.
 	must(t, r.held.annotate(ctx, v1alpha1.SkipChecksAnnotation, sandbox.NextVersion))
