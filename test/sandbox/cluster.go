@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,6 +32,8 @@ type Cluster struct {
 
 	sandbox     *Sandbox
 	ownWorkload bool
+	// upgrading is true from Upgrade until WaitSettled has seen the end.
+	upgrading atomic.Bool
 }
 
 // NewCluster prepares for a Cluster of that name: it creates a namespace, and starts a workload cluster
@@ -158,6 +161,7 @@ func (c *Cluster) SetVariable(ctx context.Context, name string, value any) error
 
 // Upgrade asks for a Kubernetes version. It does not wait.
 func (c *Cluster) Upgrade(ctx context.Context, version string) error {
+	c.upgrading.Store(true)
 	return c.Update(ctx, func(cluster *clusterv1.Cluster) { cluster.Spec.Topology.Version = version })
 }
 

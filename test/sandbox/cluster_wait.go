@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -77,7 +78,16 @@ func (c *Cluster) WaitHeld(ctx context.Context, hook string, fragments ...string
 
 // WaitSettled waits until Settled returns nil. That ends a creation, a rollout or an upgrade.
 func (c *Cluster) WaitSettled(ctx context.Context) error {
-	return Wait(ctx, "Cluster "+c.Key().String()+" to settle", func() error { return c.Settled(ctx) })
+	settled := func() error { return c.Settled(ctx) }
+	return Wait(ctx, "Cluster "+c.Key().String()+" to settle", func() error {
+		if !c.upgrading.Load() {
+			return settled()
+		}
+		// Cluster API v1.14 puts a hook that has passed back among the pending ones for a moment, and may call it again.
+		err := Holds(ctx, "the upgrade has ended", 4*time.Second, settled)
+		c.upgrading.Store(err != nil)
+		return err
+	})
 }
 
 // Settled returns nil if Cluster API has applied the Cluster's topology, no upgrade waits for a hook, and
