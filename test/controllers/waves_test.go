@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -137,6 +138,10 @@ func TestAWaveThatHasLostItsDerivedSecretIsStillWaitedFor(t *testing.T) {
 	first.must(err)
 	first.must(first.s.Client.Patch(ctx, secret, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"`+v1alpha1.DerivedLabel+`": null}}}`))))
 	first.wait(ready, metav1.ConditionFalse, v1alpha1.SecretConflictReason)
+	// Its only pool's template is missing too, as after a partial restore.
+	template := &bootstrapv1.KubeadmConfigTemplate{}
+	first.must(first.s.Client.Get(ctx, client.ObjectKey{Namespace: first.Namespace, Name: "linux"}, template))
+	first.must(first.s.Client.Delete(ctx, template))
 	password := sandbox.Marker("rotated")
 	owner.must(owner.PutPullSecret(ctx, "pull-secret", b.login.Host, b.login.User, password))
 	b.eventually("the second wave has seen the change", func() bool {
@@ -145,6 +150,22 @@ func TestAWaveThatHasLostItsDerivedSecretIsStillWaitedFor(t *testing.T) {
 	if b.passwordFor("linux") == password {
 		t.Fatal("it has gone ahead")
 	}
+	template.ResourceVersion = ""
+	first.must(first.s.Client.Create(ctx, template))
 	first.must(first.DeleteSecret(ctx, secret.Name))
 	b.eventually("it follows the first wave", func() bool { return b.passwordFor("linux") == password })
+}
+
+func TestAClusterThatCannotBeReadStallsNoOtherTenant(t *testing.T) {
+	ctx, owner := t.Context(), newBed(t)
+	owner.must(owner.AnnotateSecret(ctx, "pull-secret", map[string]string{v1alpha1.AllowedNamespacesAnnotation: "kubernetes.io/metadata.name"}))
+	auth := "pullSecrets: [{name: pull-secret, namespace: " + owner.Namespace + "}]"
+	rival := sandboxtest.NewClusterOn(t, owner.s, "demo", owner.Workload)
+	owner.must(rival.Create(ctx, sandbox.Spec{Pools: []sandbox.Pool{sandbox.Linux(1)}, Variables: sandbox.Variables{"registryAuth": auth}, EditCluster: func(c *clusterv1.Cluster) {
+		c.Labels = map[string]string{v1alpha1.WaveLabel: "0"}
+		c.Spec.InfrastructureRef = clusterv1.ContractVersionedObjectReference{APIGroup: "ipam.cluster.x-k8s.io", Kind: "IPAddressClaim", Name: "forbidden"}
+	}}))
+	b, password := inWave(owner, "5", auth, func(*clusterv1.Cluster) {}), sandbox.Marker("rotated")
+	owner.must(owner.PutPullSecret(ctx, "pull-secret", b.login.Host, b.login.User, password))
+	b.eventually("the new password arrives", func() bool { return b.passwordFor("linux") == password })
 }

@@ -138,7 +138,7 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 	// Reading through the pass would make each of them wake this Cluster.
 	reader := w.pass.Env.Client
 	for _, m := range members {
-		is, err := w.standingOf(ctx, reader, m, name)
+		is, _, err := w.standingOf(ctx, reader, m, name)
 		if err != nil {
 			return nil, err
 		}
@@ -151,9 +151,10 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 			continue
 		}
 		// Now it should. It may have moved on since the first look.
-		if is, err = w.standingOf(ctx, w.pass.Client, m, name); err != nil {
+		is, hasSecret, err := w.standingOf(ctx, w.pass.Client, m, name)
+		if err != nil {
 			return nil, err
-		} else if is == revision.Passed {
+		} else if is == revision.Passed || !hasSecret && w.needsNoSecret(ctx, m) {
 			continue
 		}
 		w.pass.Follow(m.Cluster)
@@ -165,39 +166,28 @@ func (w *Waves) ask(ctx context.Context, own uint64, name string) (found *revisi
 	return found, nil
 }
 
-func (w *Waves) standingOf(ctx context.Context, reader client.Reader, m member, name string) (revision.Standing, error) {
+func (w *Waves) standingOf(ctx context.Context, reader client.Reader, m member, name string) (_ revision.Standing, hasSecret bool, _ error) {
 	secret, err := store.Nodes.Metadata(ctx, reader, m.Cluster)
-	if err != nil {
-		return revision.Pending, err
-	}
-	if secret.ResourceVersion == "" {
-		return w.standingWithoutSecret(ctx, reader, m, name)
+	if err != nil || secret.ResourceVersion == "" {
+		return revision.Pending, false, err
 	}
 	// Any write to a source gives it a new version, so a stop lasts until the Cluster has judged that.
 	if s := readStandings(secret.Annotations)[name]; s.Standing == revision.Stopped || s.Standing == revision.Passed && s.Version == w.origins[name].version {
-		return s.Standing, nil
+		return s.Standing, true, nil
 	}
-	return revision.Pending, nil
+	return revision.Pending, true, nil
 }
 
-// standingWithoutSecret tells a Cluster that has no machines to try the content on from one that has lost its
-// derived Secret, and with it perhaps a rejection.
-func (w *Waves) standingWithoutSecret(ctx context.Context, reader client.Reader, m member, name string) (revision.Standing, error) {
-	if used, err := uses(ctx, reader, m.Cluster, name); !used || err != nil {
-		return revision.Passed, err
+// needsNoSecret tells a Cluster that has no machines to try the content on from one that has lost its derived Secret,
+// and with it perhaps a rejection. What keeps a Cluster from being read also keeps it from making the Secret again.
+// That is for its own conditions to tell, since it may be another tenant's.
+func (w *Waves) needsNoSecret(ctx context.Context, m member) bool {
+	v, err := cluster.Load(ctx, w.pass.Client, m.DeepCopy(), w.pass.Deriver.Platforms)
+	if err != nil {
+		return problem.As(err) != nil && !m.Spec.ControlPlaneRef.IsDefined()
 	}
-	v, err := cluster.Load(ctx, reader, m.DeepCopy(), w.pass.Deriver.Platforms)
-	if problem.As(err) != nil {
-		// What keeps it from being read also keeps it from making the Secret again.
-		if m.Spec.ControlPlaneRef.IsDefined() {
-			return revision.Pending, nil
-		}
-		return revision.Passed, nil
-	}
-	if err != nil || v.Topology != nil && slices.ContainsFunc(ledger.Pools(w.pass.Deriver, v), func(p *cluster.Pool) bool { return p != v.External }) {
-		return revision.Pending, err
-	}
-	return revision.Passed, nil
+	return v.Topology == nil || !slices.ContainsFunc(v.Pools, func(p *cluster.Pool) bool { return p.Problem != nil }) &&
+		!slices.ContainsFunc(ledger.Pools(w.pass.Deriver, v), func(p *cluster.Pool) bool { return p != v.External })
 }
 
 // readStandings takes a damaged annotation for an empty one. The next pass over its Cluster rewrites it.
