@@ -1,6 +1,7 @@
 package live
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -142,5 +143,28 @@ func TestOnlyAnotherImageReplacesTheUpdaters(t *testing.T) {
 			t.Fatalf("%+v: got version %s after %s, %v", step, current.ResourceVersion, before, err)
 		}
 		current.Spec.Template.Spec.Containers[0].Image = step.admitted
+	}
+}
+
+func TestLosingTheConfigMapRevivesNoOlderReport(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: updater.Meta("updater")}
+	pod.UID, pod.Annotations = "uid", map[string]string{reportAnnotation: "done"}
+	inbox := &corev1.ConfigMap{ObjectMeta: updater.Meta(updater.ReportsConfigMap), Data: map[string]string{"uid": "failed"}}
+	c := fake.NewFakeClient(pod, inbox)
+	read := func() string {
+		pods := &corev1.PodList{}
+		listed := c.List(t.Context(), pods)
+		reports, err := (&delivery{workload: reconcile.NewWorkload(c, c, nil), pods: pods.Items}).readReports(t.Context())
+		if err := errors.Join(listed, err); err != nil {
+			t.Fatal(err)
+		}
+		return reports["uid"]
+	}
+	before := read()
+	if err := c.Delete(t.Context(), inbox); err != nil {
+		t.Fatal(err)
+	}
+	if after := read(); before != "failed" || after != "failed" {
+		t.Errorf("the report is %q with the ConfigMap, and %q without it", before, after)
 	}
 }

@@ -43,10 +43,11 @@ func (d *delivery) readReports(ctx context.Context) (map[string]string, error) {
 	}
 	maps.DeleteFunc(inbox.Data, obsolete)
 	maps.Copy(reports, inbox.Data)
-	if len(inbox.Data) <= batch {
-		return reports, nil
-	}
 	for uid, report := range inbox.Data {
+		// An older report must not stay on the pod, or it would count again if the ConfigMap were lost.
+		if len(inbox.Data) <= batch && pods[uid].Annotations[reportAnnotation] == "" {
+			continue
+		}
 		if err := d.annotate(ctx, pods[uid], reportAnnotation, report); err != nil {
 			return nil, err
 		}
