@@ -211,7 +211,9 @@ func (f *fleet) rotate(list []member, password string) time.Duration {
 func (f *fleet) revisions(ctx context.Context) map[string]string {
 	f.t.Helper()
 	secrets := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "SecretList"}}
-	must(f.t, f.sandbox.Client.List(ctx, secrets, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.DerivedLabel: "nodes"}))
+	// The API server's cache answers. Otherwise each look would read all the namespace's Secrets from etcd.
+	cached := &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+	must(f.t, f.sandbox.Client.List(ctx, secrets, cached, client.MatchingLabels{v1alpha1.DerivedLabel: "nodes"}))
 	revisions := map[string]string{}
 	for i := range secrets.Items {
 		revisions[secrets.Items[i].Name] = secrets.Items[i].Annotations[v1alpha1.RevisionsAnnotation]

@@ -82,35 +82,43 @@ func newLiveFleet(t testing.TB, list []member) *fleet {
 	return f
 }
 
-// runDaemonSets gives each new DaemonSet its pods. The real controller would weigh every tenant's nodes for each.
+// runDaemonSets gives each DaemonSet its pods. The real controller would weigh every tenant's nodes for each.
 func (f *fleet) runDaemonSets() {
 	ctx := f.t.Context()
 	factory := informers.NewSharedInformerFactory(sure(kubernetes.NewForConfig(f.workload.Config)), 0)
-	var working sync.WaitGroup
-	create := func(daemonSet *appsv1.DaemonSet) error {
-		nodes := &corev1.NodeList{}
-		owner, _, _ := strings.Cut(daemonSet.Namespace, "-")
-		if err := f.workload.Client.List(ctx, nodes, client.MatchingLabels{tenantLabel: owner, updater.PoolLabel: daemonSet.Name}); err != nil {
-			return err
-		}
-		return inParallel(ctx, len(nodes.Items), func(ctx context.Context, i int) error {
-			template := daemonSet.Spec.Template.DeepCopy()
-			template.Namespace, template.GenerateName, template.Spec.NodeName = daemonSet.Namespace, daemonSet.Name+"-", nodes.Items[i].Name
+	daemonSets, nodes := factory.Apps().V1().DaemonSets().Informer(), factory.Core().V1().Nodes().Informer()
+	// A node is indexed by the key of its DaemonSet.
+	keyOf := func(node any) string {
+		labels := node.(*corev1.Node).Labels
+		return tenant(labels[tenantLabel]).own(updater.Namespace) + "/" + labels[updater.PoolLabel]
+	}
+	must(f.t, nodes.AddIndexers(cache.Indexers{"pool": func(node any) ([]string, error) { return []string{keyOf(node)}, nil }}))
+	var placed sync.Map
+	place := func(daemonSet any, pool ...any) {
+		err := inParallel(ctx, len(pool), func(ctx context.Context, i int) error {
+			owner, node := daemonSet.(*appsv1.DaemonSet), pool[i].(*corev1.Node)
+			if _, done := placed.LoadOrStore(node.Name, true); done {
+				return nil
+			}
+			template := owner.Spec.Template.DeepCopy()
+			template.Namespace, template.GenerateName, template.Spec.NodeName = owner.Namespace, owner.Name+"-", node.Name
 			return f.workload.Client.Create(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
 		})
+		if err != nil && ctx.Err() == nil {
+			f.t.Error(err)
+		}
 	}
-	sure(factory.Apps().V1().DaemonSets().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(added any) {
-		working.Go(func() {
-			if err := create(added.(*appsv1.DaemonSet)); err != nil && ctx.Err() == nil {
-				f.t.Error(err)
-			}
-		})
+	sure(daemonSets.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(added any) {
+		place(added, sure(nodes.GetIndexer().ByIndex("pool", sure(cache.MetaNamespaceKeyFunc(added))))...)
 	}}))
+	seen := func(node any) {
+		if daemonSet, exists, _ := daemonSets.GetStore().GetByKey(keyOf(node)); exists {
+			place(daemonSet, node)
+		}
+	}
+	sure(nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: seen, UpdateFunc: func(_, node any) { seen(node) }}))
 	factory.Start(ctx.Done())
-	f.t.Cleanup(func() {
-		factory.Shutdown()
-		working.Wait()
-	})
+	f.t.Cleanup(factory.Shutdown)
 }
 
 // awaitDelivered waits until every node holds the password, and each Cluster says so and is verified.

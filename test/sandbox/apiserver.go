@@ -103,12 +103,12 @@ func (a *APIServer) connect() error {
 	return err
 }
 
-func (a *APIServer) run(program string, args ...string) (*process, error) {
+func (a *APIServer) run(program string, env []string, args ...string) (*process, error) {
 	path, err := programs.Find(program)
 	if err != nil {
 		return nil, err
 	}
-	p, err := a.family.start(a.name+"-"+program, path, thrifty, args...)
+	p, err := a.family.start(a.name+"-"+program, path, env, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (a *APIServer) run(program string, args ...string) (*process, error) {
 
 func (a *APIServer) startEtcd(ctx context.Context) (string, error) {
 	url := "http://" + loopback(freePort())
-	etcd, err := a.run("etcd", "--data-dir="+filepath.Join(a.dir, "etcd"), "--unsafe-no-fsync",
+	etcd, err := a.run("etcd", nil, "--data-dir="+filepath.Join(a.dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls="+url, "--advertise-client-urls="+url, "--listen-peer-urls=http://127.0.0.1:0")
 	if err != nil {
 		return "", err
@@ -133,7 +133,7 @@ func (a *APIServer) startServer(ctx context.Context, flags []string) error {
 		return err
 	}
 	key := filepath.Join(a.dir, "tls.key")
-	server, err := a.run("kube-apiserver", append(flags,
+	server, err := a.run("kube-apiserver", thrifty, append(flags,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		"--tls-cert-file="+filepath.Join(a.dir, "tls.crt"), "--tls-private-key-file="+key,
 		"--client-ca-file="+filepath.Join(a.dir, "ca.crt"), "--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth",
@@ -191,7 +191,7 @@ func (a *APIServer) StartControllers(controllers ...string) error {
 	if err := writeFiles(a.dir, map[string][]byte{"ca.key": a.ca.key}); err != nil {
 		return err
 	}
-	_, err := a.run("kube-controller-manager", "--kubeconfig="+a.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+	_, err := a.run("kube-controller-manager", thrifty, "--kubeconfig="+a.Kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--cluster-signing-cert-file="+filepath.Join(a.dir, "ca.crt"), "--cluster-signing-key-file="+filepath.Join(a.dir, "ca.key"),
 		"--root-ca-file="+filepath.Join(a.dir, "ca.crt"), "--controllers="+strings.Join(controllers, ","))
 	if err != nil {

@@ -97,7 +97,8 @@ func (f *family) start(name, program string, env []string, args ...string) (*pro
 }
 
 // thrifty trades memory for the CPU time that upstream programs spend collecting garbage.
-var thrifty = []string{"GOGC=300"}
+// Only the API servers of a benchmark come near the limit. etcd goes without, as its Go is too old for a limit.
+var thrifty = []string{"GOGC=300", "GOMEMLIMIT=7GiB"}
 
 func (p *process) kill() {
 	_ = p.cmd.Process.Kill()
