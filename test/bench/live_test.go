@@ -26,7 +26,7 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/updater"
 )
 
-// liveMemoryLimit is what docs/performance.md advises for this fleet.
+// liveMemoryLimit leaves room below the target of 1 GiB for the program's own pages.
 const liveMemoryLimit = "GOMEMLIMIT=900MiB"
 
 var ourVariables = []string{v1alpha1.RegistryAuthVariable, v1alpha1.ACRPullVariable, v1alpha1.PullCheckVariable}
