@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -93,27 +92,26 @@ func (f *fleet) runDaemonSets() {
 		return tenant(labels[tenantLabel]).own(updater.Namespace) + "/" + labels[updater.PoolLabel]
 	}
 	must(f.t, nodes.AddIndexers(cache.Indexers{"pool": func(node any) ([]string, error) { return []string{keyOf(node)}, nil }}))
+	// Either informer may be the last to see its object, so both may come to the same node.
 	var placed sync.Map
-	place := func(daemonSet any, pool ...any) {
-		err := inParallel(ctx, len(pool), func(ctx context.Context, i int) error {
-			owner, node := daemonSet.(*appsv1.DaemonSet), pool[i].(*corev1.Node)
-			if _, done := placed.LoadOrStore(node.Name, true); done {
-				return nil
-			}
-			template := owner.Spec.Template.DeepCopy()
-			template.Namespace, template.GenerateName, template.Spec.NodeName = owner.Namespace, owner.Name+"-", node.Name
-			return f.workload.Client.Create(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
-		})
-		if err != nil && ctx.Err() == nil {
+	place := func(daemonSet *appsv1.DaemonSet, node *corev1.Node) {
+		if _, done := placed.LoadOrStore(node.Name, true); done {
+			return
+		}
+		template := daemonSet.Spec.Template.DeepCopy()
+		template.Namespace, template.GenerateName, template.Spec.NodeName = daemonSet.Namespace, daemonSet.Name+"-", node.Name
+		if err := f.workload.Client.Create(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}); err != nil && ctx.Err() == nil {
 			f.t.Error(err)
 		}
 	}
 	sure(daemonSets.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(added any) {
-		place(added, sure(nodes.GetIndexer().ByIndex("pool", sure(cache.MetaNamespaceKeyFunc(added))))...)
+		for _, node := range sure(nodes.GetIndexer().ByIndex("pool", sure(cache.MetaNamespaceKeyFunc(added)))) {
+			place(added.(*appsv1.DaemonSet), node.(*corev1.Node))
+		}
 	}}))
 	seen := func(node any) {
 		if daemonSet, exists, _ := daemonSets.GetStore().GetByKey(keyOf(node)); exists {
-			place(daemonSet, node)
+			place(daemonSet.(*appsv1.DaemonSet), node.(*corev1.Node))
 		}
 	}
 	sure(nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: seen, UpdateFunc: func(_, node any) { seen(node) }}))
