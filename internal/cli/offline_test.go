@@ -51,6 +51,7 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 	const besideClass, besideClusters = " fleet/templates.yaml fleet/secret.yaml fleet/clusters.yaml", " fleet/templates.yaml fleet/secret.yaml fleet/class.yaml"
 	foreign := strings.Replace(fleetClass, "  patches:\n", "  patches:\n  - {name: cni, external: {generatePatchesExtension: gp.caren, discoverVariablesExtension: dv.caren}}\n", 1)
 	foreignVariable := strings.ReplaceAll(fleetClusters, "    version:", "    variables: [{name: addons, value: {cni: calico}}, {name: zone, value: a}]\n    version:")
+	largePassword := strings.Replace(contentOf(t, "fleet/secret.yaml"), `"password": "`, `"password": "`+strings.Repeat("x", 200<<10), 1)
 	const plainCluster = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: plain}}"
 	for _, tc := range []struct {
 		command, stdin string
@@ -103,6 +104,11 @@ func TestTheOfflineCommandsExitAsDocumented(t *testing.T) {
 		{
 			"plan -f fleet --to -" + besideClass, strings.Replace(fleetClass, "name: pull-secret", "name: pul-secret", 1), 0,
 			`Warning: team-a/shop: By this input, Secret platform/pul-secret does not exist.*has the Secrets "platform/pull-secret"`,
+		},
+		{"render -f - fleet/class.yaml fleet/templates.yaml fleet/clusters.yaml", largePassword, 0, "Warning: The registry settings of .* the limit with live delivery is"},
+		{
+			"plan -f fleet --to - fleet/class.yaml fleet/templates.yaml fleet/clusters.yaml", largePassword, 0,
+			`(?s)no node gets new registry settings, because they are too large.* updated in 0.*Warning: .*the limit with live delivery is`,
 		},
 		{"render -f -" + besideClusters, strings.Replace(fleetClusters, "{fleet: main}", "{}", 1), 0, "Warning: .*not shared with the namespace team-a.*It is at fleet/secret.yaml"},
 		{

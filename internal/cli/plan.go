@@ -166,6 +166,8 @@ func planTable(c *plan.Cluster) string {
 func planSettings(s *plan.Settings) string {
 	changed := strings.Join(s.Changed, ", ")
 	switch {
+	case s.TooLarge:
+		return "no node gets new registry settings, because they are too large"
 	case s.Fault != "":
 		return "no node gets new registry settings, because a source cannot be used"
 	case !s.Live:

@@ -81,7 +81,7 @@ func (o *renderOptions) check() error {
 	return checkPaths(o.paths)
 }
 
-// run prints nothing unless all went well, so that a pipe never gets half a result.
+// run prints nothing unless all went well, so that an error leaves no half result in a pipe.
 func (o *renderOptions) run(cmd *cobra.Command) error {
 	inputs, err := o.clusters(cmd, o.paths)
 	switch {
@@ -119,6 +119,7 @@ func (o *renderOptions) renderAll(cmd *cobra.Command, inputs []render.Input) ([]
 			return rendered{}, err
 		}
 		content, err := o.content(cmd, result)
+		result.CheckSize(cmd.Context())
 		return rendered{content, result.Warnings}, err
 	})
 }

@@ -36,6 +36,8 @@ type Result struct {
 	Notes []string
 	// Err is the first fault. The entries that it does not touch are still there.
 	Err error
+	// TooLarge is the first fault of size, which another may have come before.
+	TooLarge error
 
 	// installers has, for the key of each bundle in bootstrap data, that of the installer which applies it.
 	installers map[string]string
@@ -170,5 +172,8 @@ func checkUserData(p *topology.Pool, host platform.Platform, bundles, installer,
 func (r *Result) fail(err error) {
 	if r.Err == nil {
 		r.Err = err
+	}
+	if p := problem.As(err); r.TooLarge == nil && p != nil && p.Reason == v1alpha1.TooLargeReason {
+		r.TooLarge = err
 	}
 }

@@ -121,7 +121,7 @@ func (p pair) plan(ctx context.Context, platforms platform.List) (c Cluster, err
 
 func compareResults(ctx context.Context, platforms platform.List, from, to *render.Result) (Cluster, error) {
 	c := Cluster{Namespace: to.Cluster.Namespace, Name: to.Cluster.Name, Pools: []Row{}}
-	u := update{from: from, to: to, platforms: platforms}
+	u := update{from: from, to: to, platforms: platforms, excess: to.CheckSize(ctx)}
 	for _, pool := range to.Pools {
 		planned := Row{Kind: pool.Kind, Name: pool.Name, Effect: Added}
 		if old := from.Pool(pool.Kind, pool.Name); old != nil {

@@ -35,6 +35,8 @@ var controlPlaneInPlace = []string{
 type update struct {
 	from, to  *render.Result
 	platforms platform.List
+	// excess is nil if the new side fits.
+	excess *render.Excess
 }
 
 func (u update) pool(ctx context.Context, from, to *render.PoolObjects) (Row, error) {

@@ -27,6 +27,8 @@ type Settings struct {
 	AwaitsRestart string `json:"awaitsRestart,omitempty"`
 	// Fault says why the new input gives no settings, where the old one did. Nodes then keep the old.
 	Fault string `json:"fault,omitempty"`
+	// TooLarge says that the fault is their size.
+	TooLarge bool `json:"tooLarge,omitempty"`
 }
 
 // Two changes that are no setting's.
@@ -106,9 +108,11 @@ func (u update) settings(ctx context.Context, row *Row) *Settings {
 	if to.pool.Provider == topology.RKE2 {
 		service = "RKE2"
 	}
-	switch {
+	switch part, _ := registry.Part(to.pool); {
 	case len(s.Changed) == 0:
 		return nil
+	case after != nil && u.excess != nil && u.excess.HoldsBack(&part, to.pool):
+		return &Settings{Changed: s.Changed, Fault: u.excess.Message, TooLarge: true}
 	case restart && to.restarts():
 		s.Restarts = service
 	case restart && to.live():

@@ -16,7 +16,6 @@ import (
 	"github.com/capi-latchkey/latchkey/internal/features/registryauth/registry"
 	"github.com/capi-latchkey/latchkey/internal/node"
 	"github.com/capi-latchkey/latchkey/internal/platform"
-	"github.com/capi-latchkey/latchkey/internal/problem"
 	"github.com/capi-latchkey/latchkey/topology"
 )
 
@@ -183,15 +182,7 @@ func (r *Result) preview(ctx context.Context, name string, pools []*topology.Poo
 	case len(holders) == 0:
 		return node.Preview{}, fmt.Errorf("%s comes from %s, which gives no files to %s", name, variable, r.namesOf(pools))
 	}
-	r.warnIfTooLarge(ctx)
 	return file, nil
-}
-
-// warnIfTooLarge is there because a file that is right but can never be delivered would mislead.
-func (r *Result) warnIfTooLarge(ctx context.Context) {
-	if p := problem.As(r.Derive(ctx).Err); p != nil && p.Reason == v1alpha1.TooLargeReason {
-		r.warn(p.Message)
-	}
 }
 
 func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Preview, err error) {
@@ -206,7 +197,6 @@ func (r *Result) cloudConf(ctx context.Context, p *topology.Pool) (file node.Pre
 	if note != "" {
 		r.warn(note)
 	}
-	r.warnIfTooLarge(ctx)
 	file.Masked, _, err = host.CloudConfigFile(ctx, r.View, p, r.store, true)
 	return file, err
 }
@@ -241,6 +231,5 @@ func (r *Result) setupScript(ctx context.Context, name string, pools []*topology
 	if len(bundles) == 0 {
 		return node.Preview{}, fmt.Errorf("the script would do nothing, because no variable gives files to %s", suited[0])
 	}
-	r.warnIfTooLarge(ctx)
 	return node.Preview{Content: script(bundles...)}, nil
 }
