@@ -95,7 +95,7 @@ clouds: {prod: FOREIGN-document}
 	}
 }
 
-func identityObjects(t *testing.T) []client.Object {
+func identityObjects(t testing.TB) []client.Object {
 	t.Helper()
 	shared := cloudsSecret("shared", cloudsWith("user_id: shared, password: s3cret"), "")
 	shared.Namespace = "platform"

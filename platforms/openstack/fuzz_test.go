@@ -39,3 +39,26 @@ func FuzzConsentToMint(f *testing.F) {
 		}
 	})
 }
+
+// No locator, however it was edited, leads to a Secret that is not shared with the Cluster's namespace.
+func FuzzLocator(f *testing.F) {
+	for _, seed := range []string{
+		`{"secret": "clouds", "cloud": "prod"}`, `{"identity": "gold", "cloud": "prod", "region": "a"}`, `{"identity": "silver", "cloud": "prod"}`,
+		`{"namespace": "platform", "secret": "shared", "cloud": "prod"}`, `{"secret": "../platform/shared", "cloud": "prod"}`, "null", "",
+	} {
+		f.Add(seed)
+	}
+	reader := readerOf(identityObjects(f)...)
+	f.Fuzz(func(t *testing.T, text string) {
+		found, err := Platform{}.Account(t.Context(), "team", text, reader)
+		if err != nil {
+			if strings.Contains(err.Error(), "s3cret") && !strings.Contains(text, "s3cret") {
+				t.Errorf("the error has the password: %v", err)
+			}
+			return
+		}
+		if a := found.(*account); a.secret.Namespace != "team" && (a.locator.Identity == "" || a.locator.Identity == "silver") {
+			t.Errorf("it leads to Secret %s/%s", a.secret.Namespace, a.secret.Name)
+		}
+	})
+}
