@@ -23,7 +23,7 @@ extraEnv: []
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 128Mi}
-# Go collects garbage harder from here on. Keep it below any memory limit, and raise it for more than 1,000 Clusters.
+# Go collects garbage harder from here on. Keep it below any memory limit, and raise it from about 1,000 Clusters, or 500 with live delivery.
 goMemLimit: 700MiB
 
 nodeSelector:

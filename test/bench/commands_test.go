@@ -195,15 +195,15 @@ func BenchmarkListMemory(b *testing.B) {
 	cluster, class := modelCluster(b)
 	item := string(sure(yaml.JSONToYAML(fmt.Appendf(nil, "[%s]", sure(yaml.YAMLToJSON([]byte(cluster)))))))
 	list := []byte("apiVersion: v1\nitems:\n")
-	for i := 0; len(list) < *size*(60<<20)/1000; i++ {
+	for i := 0; len(list) < *size*(60<<20)/fullSize; i++ {
 		list = append(list, strings.ReplaceAll(item, placeholder, fmt.Sprint("member-", i))...)
 	}
 	list = append(list, "kind: List\nmetadata:\n  resourceVersion: \"\"\n"...)
 	args := []string{"render", "-f", tempFile(b, class), tempFile(b, list), "--cluster", "member-0"}
 	u := runCommand(b, "\nkind: Cluster\n", 1, args...)
-	if u.peakMiB > 600 {
+	const limit = 600
+	if u.peakMiB > limit {
 		saveProfile(b, "list-heap", profilePeakHeap(b, args))
 	}
-	judge(b, fmt.Sprintf("peak memory for a YAML List of %d MiB", len(list)>>20), "at most 600 MiB", u.peakMiB > 0 && u.peakMiB <= 600,
-		"%.0f MiB, in %s", u.peakMiB, u.wall)
+	judgePeak(b, fmt.Sprintf("memory for a YAML List of %d MiB", len(list)>>20), *size, u.peakMiB, limit)
 }

@@ -20,7 +20,13 @@ import (
 	"github.com/capi-latchkey/latchkey/test/sandbox"
 )
 
-var size = flag.Int("size", 1000, "Clusters in the fleet, and nodes in the large cluster. The targets are for the default.")
+// fullSize is the size that the targets are for.
+const fullSize = 1000
+
+var (
+	size     = flag.Int("size", fullSize, "Clusters in the fleet, and nodes in the large cluster.")
+	liveSize = flag.Int("live-size", fullSize, "Clusters in the fleet with live delivery.")
+)
 
 const (
 	// still is how long Latchkey must make no call to count as having come to rest.
@@ -49,7 +55,7 @@ func BenchmarkFleet(b *testing.B) {
 	report(fmt.Sprintf("%d new Clusters derived and verified", len(list)), "%s", time.Since(start).Round(time.Second))
 	f.settle(still)
 
-	atRest := f.judgeRest(b, "fleet")
+	f.judgeRest(b, "fleet")
 
 	// The names are in the cache, which shows that the search would find the data.
 	if f.occurrences("unrelated-0") == 0 {
@@ -67,7 +73,7 @@ func BenchmarkFleet(b *testing.B) {
 	judge(b, fmt.Sprintf("rotating a Secret that %d Clusters share", len(list)), "one write per derived Secret", err == nil, "%d writes, %s", count, r.derived.Round(time.Second))
 
 	_, peak := f.resident()
-	judge(b, fmt.Sprintf("resident memory, %d Clusters and %d Secrets", len(list), 10**size), "at most 768 MiB", peak <= 768, "%.0f MiB at its peak, %.0f at rest", peak, atRest)
+	judgePeak(b, fmt.Sprintf("resident memory, %d Clusters and %d Secrets", len(list), 10**size), len(list), peak, 768)
 	judge(b, "connections to Clusters that did not opt in", "0", outsiders.Connections() == 0, "%d", outsiders.Connections())
 
 	f.latchkey.Kill()
@@ -84,8 +90,8 @@ func BenchmarkFleet(b *testing.B) {
 	judge(b, "registry requests with its new login", "no more than for a hundredth of the Clusters", r.logins > 0 && r.logins <= fewer, "%d against %d", r.logins, fewer)
 }
 
-// judgeRest watches a fleet that has nothing to do, and returns its resident memory.
-func (f *fleet) judgeRest(b *testing.B, name string) (resident float64) {
+// judgeRest watches a fleet that has nothing to do.
+func (f *fleet) judgeRest(b *testing.B, name string) {
 	b.Helper()
 	cpu := f.gauge("process_cpu_seconds_total")
 	time.Sleep(restPeriod)
@@ -93,11 +99,11 @@ func (f *fleet) judgeRest(b *testing.B, name string) (resident float64) {
 	writes := f.take().writes()
 	judge(b, name+": writes at rest", "0", len(writes) == 0, "%d in %s", writes.total(), restPeriod)
 	report(name+": CPU at rest", "%.0f millicores", 1000*cpu/restPeriod.Seconds())
-	resident, _ = f.resident()
+	resident, _ := f.resident()
+	report(name+": resident memory at rest", "%.0f MiB", resident)
 	f.profileMemory(name)
 	report(name+": live heap, stacks and goroutines at rest", "%.0f MiB, %.0f MiB, %.0f",
 		f.gauge("go_gc_heap_live_bytes")/(1<<20), f.gauge("go_memstats_stack_inuse_bytes")/(1<<20), f.gauge("go_goroutines"))
-	return resident
 }
 
 type verification struct {

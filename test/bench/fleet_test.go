@@ -32,9 +32,6 @@ const (
 	probeImage    = "fleet/probe:1"
 	// shippedMemoryLimit is that of config/manager.
 	shippedMemoryLimit = "GOMEMLIMIT=700MiB"
-
-	// patience is for a whole fleet on a loaded machine.
-	patience = 20 * time.Minute
 )
 
 // fleet is a real management server and a real workload server, each behind a front, and one "latchkey serve".
@@ -50,6 +47,8 @@ type fleet struct {
 	profiler string
 	// flags are added to Latchkey's.
 	flags []string
+	// patience bounds each wait. It is for a whole fleet on a loaded machine.
+	patience time.Duration
 }
 
 // newFleet does not start Latchkey, so that its work can be timed from a full management cluster.
@@ -67,7 +66,7 @@ func newFleet(t testing.TB, env ...string) *fleet {
 	})
 	_, err = programs.Latchkey()
 	must(t, err)
-	f := &fleet{t: t, sandbox: s, managementFront: startFront(t, rest.AnonymousClientConfig(s.Management.Config))}
+	f := &fleet{t: t, sandbox: s, patience: 20 * time.Minute, managementFront: startFront(t, rest.AnonymousClientConfig(s.Management.Config))}
 	f.workload, err = s.SharedWorkload()
 	must(t, err)
 	f.workloadFront = startFront(t, f.workload.Config)
@@ -129,7 +128,7 @@ func (f *fleet) await(list []member, reached func(*clusterv1.Cluster) bool) {
 	if len(list) == 1 {
 		options = append(options, client.MatchingFields{"metadata.name": list[0].name})
 	}
-	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), f.patience)
 	defer cancel()
 	for len(pending) > 0 {
 		w, err := f.sandbox.Management.Client.Watch(ctx, &clusterv1.ClusterList{}, options...)
@@ -173,7 +172,7 @@ func (f *fleet) take() traffic { return traffic{f.managementFront.take(), f.work
 func (f *fleet) settle(still time.Duration) traffic {
 	f.t.Helper()
 	all := traffic{tally{}, tally{}}
-	for last, end := time.Now(), time.Now().Add(patience); time.Since(last) < still; time.Sleep(100 * time.Millisecond) {
+	for last, end := time.Now(), time.Now().Add(f.patience); time.Since(last) < still; time.Sleep(100 * time.Millisecond) {
 		news := f.take()
 		for c, n := range news.management {
 			all.management[c] += n
@@ -194,7 +193,7 @@ func (f *fleet) settle(still time.Duration) traffic {
 // rotate changes the shared password, and returns how long it took until each member's derived Secret had changed.
 func (f *fleet) rotate(list []member, password string) time.Duration {
 	f.t.Helper()
-	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), f.patience)
 	defer cancel()
 	before := f.revisions(ctx)
 	start := time.Now()

@@ -73,6 +73,7 @@ func newLiveFleet(t testing.TB, list []member) *fleet {
 	t.Helper()
 	f := newFleet(t, liveMemoryLimit)
 	f.flags = []string{"--kubelet-login-cache=1s"}
+	f.patience += time.Duration(len(list)) * 3 * time.Second
 	f.workload.PlayUpdaters()
 	f.runDaemonSets()
 	f.add(list...)
@@ -123,7 +124,7 @@ func (f *fleet) runDaemonSets() {
 func (f *fleet) awaitDelivered(list []member, password string) {
 	f.t.Helper()
 	nodes := f.workload.Nodes()
-	for end := time.Now().Add(patience); len(nodes) > 0; time.Sleep(100 * time.Millisecond) {
+	for end := time.Now().Add(f.patience); len(nodes) > 0; time.Sleep(100 * time.Millisecond) {
 		for len(nodes) > 0 && nodes[0].Bundle(registry.PartName) != nil {
 			login, _ := sure(registry.FromBundle(nodes[0].Bundle(registry.PartName))).Lookup(f.sandbox.Registry.Addr() + "/" + probeImage)
 			if login.Password != password {
@@ -160,15 +161,15 @@ func (f *fleet) rotateLive(list []member) liveRotation {
 }
 
 func BenchmarkLiveFleet(b *testing.B) {
-	list := liveMembers(*size, 2, 2)
+	list := liveMembers(*liveSize, 2, 2)
 	f := newLiveFleet(b, list)
 	f.settle(still)
-	atRest := f.judgeRest(b, "live-fleet")
+	f.judgeRest(b, "live-fleet")
 	var r liveRotation
 	f.profileCPU("live-fleet", func() { r = f.rotateLive(list) })
 	report("live-fleet: a rotation in three waves", "%s, %.0f MiB stored", r.took.Round(time.Second), r.stored)
 	_, peak := f.resident()
-	judge(b, fmt.Sprintf("resident memory, %d Clusters of 5 nodes with live delivery", len(list)), "at most 1024 MiB", peak <= 1024, "%.0f MiB at its peak, %.0f at rest", peak, atRest)
+	judgePeak(b, fmt.Sprintf("resident memory, %d Clusters of 5 nodes with live delivery", len(list)), len(list), peak, 1024)
 }
 
 func BenchmarkLiveRotation(b *testing.B) {

@@ -47,6 +47,16 @@ func judge(b *testing.B, name, target string, met bool, format string, args ...a
 	record(f)
 }
 
+// judgePeak judges memory, in MiB. A run below the full size can miss such a target, but cannot show that it holds.
+func judgePeak(b *testing.B, name string, size int, peak, limit float64) {
+	b.Helper()
+	met := peak > 0 && peak <= limit
+	judge(b, name, fmt.Sprintf("at most %.0f MiB at full size", limit), met, "%.0f MiB at its peak", peak)
+	if met && size < fullSize {
+		figures[len(figures)-1].verdict = "UNCHECKED"
+	}
+}
+
 func printFigures(out io.Writer) {
 	if len(figures) == 0 {
 		return

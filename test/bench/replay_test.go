@@ -13,21 +13,25 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+
+	"github.com/capi-latchkey/latchkey/internal/manager"
 )
 
 // This file is the baseline of a rotation: a client that decides nothing and reads nothing, and only repeats Latchkey's writes.
 
-// Latchkey's defaults for --kube-api-qps, which holds for each kind, and for --cluster-concurrency.
-const (
-	plainQPS     = 200
-	plainWorkers = 10
-)
+// defaultLimits returns Latchkey's --kube-api-qps, which holds for each kind, and its --cluster-concurrency.
+func defaultLimits() (qps float32, workers int) {
+	flags := pflag.NewFlagSet("serve", pflag.PanicOnError)
+	new(manager.Options).AddFlags(flags)
+	return sure(flags.GetFloat32("kube-api-qps")), sure(flags.GetInt("cluster-concurrency"))
+}
 
 type write struct {
 	call
@@ -73,6 +77,7 @@ func (f *fleet) replay(r rotation) time.Duration {
 		request *http.Request
 		limiter *rate.Limiter
 	}
+	qps, workers := defaultLimits()
 	byMember, limiters := map[string][]step{}, map[string]*rate.Limiter{}
 	for config, writes := range map[*rest.Config][]write{f.sandbox.Management.Config: r.management, f.workload.Config: r.workload} {
 		httpClient := sure(rest.HTTPClientFor(config))
@@ -80,7 +85,7 @@ func (f *fleet) replay(r rotation) time.Duration {
 			request := sure(http.NewRequestWithContext(f.t.Context(), w.method, config.Host+w.uri, bytes.NewReader(w.again())))
 			request.Header = http.Header{"Content-Type": w.header["Content-Type"], "Accept": w.header["Accept"], "User-Agent": w.header["User-Agent"]}
 			kind := w.caller + fmt.Sprint(resource.FindString(w.path))
-			limiters[kind] = cmp.Or(limiters[kind], rate.NewLimiter(plainQPS, plainQPS))
+			limiters[kind] = cmp.Or(limiters[kind], rate.NewLimiter(rate.Limit(qps), int(qps)))
 			name := cmp.Or(w.caller, memberName.FindString(w.path), string(memberName.Find(w.body)))
 			byMember[name] = append(byMember[name], step{w.at, httpClient, request, limiters[kind]})
 		}
@@ -88,7 +93,7 @@ func (f *fleet) replay(r rotation) time.Duration {
 
 	start := time.Now()
 	group, ctx := errgroup.WithContext(f.t.Context())
-	group.SetLimit(plainWorkers)
+	group.SetLimit(workers)
 	for _, name := range slices.Sorted(maps.Keys(byMember)) {
 		group.Go(func() error {
 			for _, s := range slices.SortedFunc(slices.Values(byMember[name]), func(a, b step) int { return a.at.Compare(b.at) }) {
