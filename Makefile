@@ -39,8 +39,9 @@ sandbox: sandbox-tools ## Keep a management cluster up, for docs/tutorial.md
 
 test: tools lint verify test-all ## Lint, and run every test
 
-test-unit: ## Run the tests that need only Go
-	go test -short ./...
+# Most of its time is linking, so it leaves out the packages of scenarios, whose tests would nearly all be skipped.
+test-unit: ## Run the quick tests, which need only Go
+	GOGC=300 go test -short -vet=off $$(go list ./... | grep -v /test/) ./test/manual ./test/released
 
 # The upgrade test builds the first release, which a shallow clone lacks.
 HISTORY = $(shell git cat-file -e 810fdb4 2>/dev/null && echo history)

@@ -229,11 +229,15 @@ func (h *history) run() string {
 }
 
 func TestNoHistoryBreaksAPromise(t *testing.T) {
-	const histories, shards = 10_000, 4
+	const shards = 4
+	histories := uint64(10_000)
+	if testing.Short() {
+		histories /= 10
+	}
 	for shard := range uint64(shards) {
 		t.Run(strconv.FormatUint(shard, 10), func(t *testing.T) {
 			t.Parallel()
-			bounded := 0
+			var bounded uint64
 			for seed := shard; seed < histories; seed += shards {
 				h := &history{random: rand.New(rand.NewPCG(seed, 0)), allowed: map[ID]int{}, first: sets.New[ID]()}
 				h.live = h.random.IntN(4) > 0
