@@ -119,7 +119,9 @@ func (o *renderOptions) renderAll(cmd *cobra.Command, inputs []render.Input) ([]
 			return rendered{}, err
 		}
 		content, err := o.content(cmd, result)
-		result.CheckSize(cmd.Context())
+		if err == nil {
+			result.CheckSize(cmd.Context())
+		}
 		return rendered{content, result.Warnings}, err
 	})
 }
